@@ -1,0 +1,165 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand};
+use gpuloom::{
+    Error, ErrorKind, Library, PipelineOptions, Result, Snippet, Source, SourceOptions, Value,
+};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+/// Runs your own, unmodified OpenCL C over named buffers.
+#[derive(Parser)]
+#[command(name = "gpuloom", bin_name = "gpuloom", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a pipeline, or one kernel of a source file
+    Run(Run),
+    /// Build and validate a pipeline or a source file, and report every fault
+    Check(Input),
+    /// Show the plan: passes, transfers, memory, and why a fast path is not taken
+    Explain(Input),
+    /// Print the source as the compiler gets it
+    Expand(Input),
+    /// List the devices
+    Devices {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say what is missing on this machine, and how to install it
+    Doctor,
+    /// Write a working starter pipeline into a folder
+    New {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Input {
+    /// A pipeline (.json) or an OpenCL C source (.cl)
+    pub file: PathBuf,
+    /// auto, gpu, cpu, an index or part of a name; opencl: or cuda: before it forces the driver
+    /// [default: $GPULOOM_DEVICE, or auto]
+    #[arg(long, value_name = "DEVICE")]
+    pub device: Option<String>,
+    /// Set a parameter
+    #[arg(long, value_name = "NAME=V[,V...]", value_parser = named::<Value>)]
+    pub set: Vec<(String, Value)>,
+    /// Start a buffer from a .npy, .bin or .png file
+    #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
+    pub load: Vec<(String, PathBuf)>,
+    /// Look for files and #includes here too
+    #[arg(short = 'I', value_name = "DIR")]
+    pub include: Vec<PathBuf>,
+    #[command(flatten)]
+    pub source: SourceFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For a source file")]
+pub struct SourceFlags {
+    /// Add a #define
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    defines: Vec<String>,
+    /// Fill the marker //<<<NAME with a block of the library, or with the text itself
+    #[arg(long = "macro", value_name = "NAME=TEXT", value_parser = named::<String>)]
+    macros: Vec<(String, String)>,
+    /// Fill the marker //<<<function NAME likewise
+    #[arg(long = "function", value_name = "NAME=TEXT", value_parser = named::<String>)]
+    functions: Vec<(String, String)>,
+    /// A file of //>>> blocks
+    #[arg(long, value_name = "FILE")]
+    library: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// How many frames to run
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub frames: u64,
+    /// Write a buffer to a .npy, .bin or .png file; with %04d in the name, after every frame
+    #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
+    pub save: Vec<(String, PathBuf)>,
+    /// Write the totals of launches, builds, allocations and bytes moved, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+    #[command(flatten)]
+    pub input: Input,
+    #[command(flatten)]
+    pub launch: Launch,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For a source file")]
+pub struct Launch {
+    /// The kernel to run, if there are several
+    #[arg(long, value_name = "NAME")]
+    pub kernel: Option<String>,
+    /// Work-items, x first [default: one for each element of the loaded arrays]
+    #[arg(long, value_name = "X[,Y[,Z]]", value_delimiter = ',')]
+    pub global: Vec<usize>,
+    /// Work-items in a group
+    #[arg(long, value_name = "X[,Y[,Z]]", value_delimiter = ',')]
+    pub local: Vec<usize>,
+}
+
+fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value")?;
+    Ok((name.into(), value.parse().map_err(|why: T::Err| why.to_string())?))
+}
+
+/// The error for flags that a pipeline states for itself.
+pub fn only_for_sources(flags: &str) -> Error {
+    Error::new(
+        ErrorKind::Argument,
+        format!("{flags} are for a source file; a pipeline gives them in its passes"),
+    )
+}
+
+impl Input {
+    pub fn is_source(&self) -> bool {
+        let extension = self.file.extension().unwrap_or_default().to_ascii_lowercase();
+        ["cl", "ocl", "clc", "c", "h", "clh"].iter().any(|known| extension == *known)
+    }
+
+    pub fn pipeline_options(&self) -> Result<PipelineOptions> {
+        let SourceFlags { defines, macros, functions, library } = &self.source;
+        if !(defines.is_empty() && macros.is_empty() && functions.is_empty() && library.is_none()) {
+            return Err(only_for_sources("-D, --macro, --function and --library"));
+        }
+        let mut options = PipelineOptions {
+            device: self.device.clone(),
+            load: self.load.iter().cloned().collect(),
+            include: self.include.clone(),
+            ..PipelineOptions::default()
+        };
+        for (name, value) in &self.set {
+            options.params.set(name, value.clone());
+        }
+        Ok(options)
+    }
+
+    pub fn as_source(&self) -> Result<Source> {
+        let flags = &self.source;
+        let library = flags.library.as_deref().map(Library::new).transpose()?.unwrap_or_default();
+        let fill =
+            |(name, text): &(String, String)| Ok((name.clone(), library.block_or_text(text)?));
+        let define = |define: &String| {
+            let (name, value) = define.split_once('=').unwrap_or((define, "1"));
+            (name.to_string(), Snippet::from(value))
+        };
+        Ok(Source::from(&*self.file).with(SourceOptions {
+            macros: flags.macros.iter().map(fill).collect::<Result<_>>()?,
+            functions: flags.functions.iter().map(fill).collect::<Result<_>>()?,
+            defines: flags.defines.iter().map(define).collect(),
+            include: self.include.clone(),
+            ..SourceOptions::default()
+        }))
+    }
+}

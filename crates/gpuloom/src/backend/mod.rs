@@ -1,0 +1,111 @@
+//! One module for each driver. Everything that reaches them has been checked.
+#![allow(unsafe_code)]
+
+pub mod cuda;
+pub mod opencl;
+mod stage;
+
+pub use stage::Stage;
+
+use crate::data::Storage;
+use crate::error::Result;
+use crate::plan::{BufferId, Command, ImageFormat, Place};
+use std::any::Any;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// One in-order queue of one driver.
+pub trait Backend: Send + Sync {
+    /// The most that one buffer may hold.
+    fn largest_buffer(&self) -> usize;
+
+    /// Whether the device works on the host's own memory, so that mapping costs nothing.
+    fn shares_host_memory(&self) -> bool;
+
+    /// Memory with unknown contents, or `None` if the device has run out.
+    fn allocate(&self, bytes: usize) -> Result<Option<Memory>>;
+
+    fn allocate_image(&self, format: &ImageFormat) -> Result<Memory>;
+
+    /// Host memory that the bus reaches at full speed.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Storage>;
+
+    /// Lets kernels work on host memory in place.
+    ///
+    /// # Safety
+    /// The memory comes from [`Backend::allocate_pinned`], unless the device shares the host's.
+    /// Until the queue has finished with it, it stays valid and the host leaves it alone.
+    unsafe fn lend(&self, start: *mut u8, bytes: usize, may_write: bool) -> Result<Memory>;
+
+    /// Queues what it takes for kernels' writes to lent memory to show at `start`.
+    ///
+    /// # Safety
+    /// `start` and `memory` are those of one [`Backend::lend`].
+    unsafe fn recall(&self, memory: &Memory, start: *mut u8) -> Result<()>;
+
+    /// Queues a copy from the host.
+    ///
+    /// # Safety
+    /// `source` stays valid and unchanged until the queue has passed this point.
+    unsafe fn write(&self, target: &Memory, offset: usize, source: &[u8]) -> Result<()>;
+
+    /// Queues a copy to the host.
+    ///
+    /// # Safety
+    /// `target` stays valid and untouched until the queue has passed this point.
+    unsafe fn read(&self, source: &Memory, offset: usize, target: &mut [u8]) -> Result<()>;
+
+    /// [`Backend::read`], and a wait for it.
+    fn read_now(&self, source: &Memory, offset: usize, target: &mut [u8]) -> Result<()> {
+        // SAFETY: the queue finishes before `target` is given back.
+        unsafe { self.read(source, offset, target) }.and(self.finish())
+    }
+
+    /// Waits for the queue, then shows `range` to `visit`. Only if the device shares host memory.
+    fn map(
+        &self,
+        memory: &Memory,
+        range: Range<usize>,
+        overwrite: bool,
+        visit: Visitor,
+    ) -> Result<()>;
+
+    /// Queues commands, all of which are for this driver. `recurs` says that a loop sent them.
+    fn submit(&self, commands: &[Command], memories: &dyn Memories, recurs: bool) -> Result<()>;
+
+    /// A mark after all that has been queued.
+    fn fence(&self) -> Result<Box<dyn Fence>>;
+
+    fn finish(&self) -> Result<()>;
+}
+
+pub type Visitor<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<()>;
+
+pub trait Fence: Send + Sync {
+    fn is_passed(&self) -> Result<bool>;
+
+    fn wait(&self) -> Result<()>;
+}
+
+/// Where the buffers that commands name are.
+pub trait Memories {
+    fn get(&self, buffer: BufferId, place: Place) -> Result<&Memory>;
+}
+
+/// A buffer or an image in one driver.
+pub struct Memory {
+    /// A CUDA address or a `cl_mem`.
+    pub handle: usize,
+    pub bytes: usize,
+    /// Unlike a handle, never used twice.
+    id: u64,
+    /// Frees the memory when dropped.
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+impl Memory {
+    pub fn new(handle: usize, bytes: usize, owner: impl Any + Send + Sync) -> Memory {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Memory { handle, bytes, id: NEXT_ID.fetch_add(1, Relaxed), _owner: Box::new(owner) }
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds the devices of every platform.
+
+use super::status::{Owned, Status};
+use crate::error::Result;
+use cl3::device as cl;
+use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION, get_platform_data};
+use cl3::types::{cl_device_id, cl_platform_id};
+use libloading::Library;
+use parking_lot::Mutex;
+use std::ffi::{c_char, c_void};
+use std::sync::{Arc, LazyLock};
+
+/// NVIDIA's OpenCL driver, which containers often hold without telling the loader.
+// SAFETY: loading a vendor's driver is what the loader does too.
+static NVIDIA: LazyLock<Option<Library>> =
+    LazyLock::new(|| unsafe { Library::new("libnvidia-opencl.so.1") }.ok());
+const NVIDIA_VENDOR_ID: u32 = 0x10de;
+const CL_DEVICE_UUID_KHR: u32 = 0x106a;
+
+pub struct Device {
+    /// A root device needs no reference counting, and never goes away.
+    id: usize,
+    pub name: String,
+    pub platform: String,
+    pub driver_version: String,
+    pub is_gpu: bool,
+    pub is_cpu: bool,
+    pub is_nvidia: bool,
+    pub shares_host_memory: bool,
+    pub has_fp64: bool,
+    pub memory: usize,
+    pub uuid: Option<[u8; 16]>,
+    context: Mutex<Option<Arc<Owned>>>,
+}
+
+pub fn is_loader_present() -> bool {
+    cl3::is_opencl_runtime_available()
+}
+
+/// Whether [`devices`] will find NVIDIA's GPUs, without starting any platform.
+pub fn has_nvidia_compiler() -> bool {
+    is_loader_present() && NVIDIA.is_some()
+}
+
+/// In the loader's order, each once. A platform that fails to answer is left out.
+pub fn devices() -> Vec<Device> {
+    let mut platforms = cl3::platform::get_platform_ids().unwrap_or_default();
+    let describe = |&id: &cl_platform_id| {
+        [CL_PLATFORM_NAME, CL_PLATFORM_VERSION].map(|key| text(get_platform_data(id, key)))
+    };
+    if is_loader_present() && !platforms.iter().any(|id| describe(id)[0].contains("NVIDIA")) {
+        platforms.extend(NVIDIA.as_ref().and_then(unregistered_platform));
+    }
+    let (mut seen, mut devices) = (Vec::new(), Vec::new());
+    for platform in platforms {
+        let description = describe(&platform);
+        if !seen.contains(&description) {
+            let ids = cl::get_device_ids(platform, cl::CL_DEVICE_TYPE_ALL).unwrap_or_default();
+            devices.extend(ids.into_iter().map(|id| Device::new(id, &description[0])));
+            seen.push(description);
+        }
+    }
+    devices
+}
+
+/// Asks a vendor's library for its platform as the loader would (`cl_khr_icd`). The loader's
+/// functions then work on it, since they dispatch through the objects that they are given.
+fn unregistered_platform(library: &'static Library) -> Option<cl_platform_id> {
+    type Lookup = unsafe extern "C" fn(*const c_char) -> *mut c_void;
+    type List = unsafe extern "C" fn(u32, *mut cl_platform_id, *mut u32) -> i32;
+    // SAFETY: the signatures are those of the extension, and the library is never unloaded.
+    unsafe {
+        let lookup = library.get::<Lookup>(b"clGetExtensionFunctionAddress").ok()?;
+        let list: Option<List> = std::mem::transmute(lookup(c"clIcdGetPlatformIDsKHR".as_ptr()));
+        let (mut platform, mut count) = (std::ptr::null_mut(), 0);
+        (list?(1, &mut platform, &mut count) == 0 && count > 0).then_some(platform)
+    }
+}
+
+pub(super) fn text(answer: Result<Vec<u8>, i32>) -> String {
+    String::from_utf8_lossy(&answer.unwrap_or_default()).trim_end_matches('\0').trim().into()
+}
+
+/// The start of a query's answer, or zero if there was none.
+pub(super) fn number<T: bytemuck::Pod>(answer: Result<Vec<u8>, i32>) -> T {
+    let bytes = answer.unwrap_or_default();
+    bytes.get(..size_of::<T>()).map_or(T::zeroed(), bytemuck::pod_read_unaligned)
+}
+
+impl Device {
+    fn new(id: cl_device_id, platform: &str) -> Device {
+        let ask = |key| cl::get_device_data(id, key);
+        let kind: u64 = number(ask(cl::CL_DEVICE_TYPE));
+        // A simulator claims to be every kind of device at once, and counts as none.
+        let (gpu, cpu) = (kind & cl::CL_DEVICE_TYPE_GPU != 0, kind & cl::CL_DEVICE_TYPE_CPU != 0);
+        let has_uuid = text(ask(cl::CL_DEVICE_EXTENSIONS)).contains("cl_khr_device_uuid");
+        Device {
+            id: id as usize,
+            name: text(ask(cl::CL_DEVICE_NAME)),
+            platform: platform.into(),
+            driver_version: text(ask(cl::CL_DRIVER_VERSION)),
+            is_gpu: gpu && !cpu,
+            is_cpu: cpu && !gpu,
+            is_nvidia: number::<u32>(ask(cl::CL_DEVICE_VENDOR_ID)) == NVIDIA_VENDOR_ID
+                && platform.contains("NVIDIA"),
+            shares_host_memory: cpu && !gpu
+                || number::<u32>(ask(cl::CL_DEVICE_HOST_UNIFIED_MEMORY)) != 0,
+            has_fp64: number::<u64>(ask(cl::CL_DEVICE_DOUBLE_FP_CONFIG)) != 0,
+            memory: number::<u64>(ask(cl::CL_DEVICE_GLOBAL_MEM_SIZE)) as usize,
+            uuid: has_uuid.then(|| number(ask(CL_DEVICE_UUID_KHR))),
+            context: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn id(&self) -> cl_device_id {
+        self.id as cl_device_id
+    }
+
+    pub(super) fn ask<T: bytemuck::Pod>(&self, key: u32) -> T {
+        number(cl::get_device_data(self.id(), key))
+    }
+
+    /// Made on first use and kept, because making one takes a third of a second on a GPU.
+    pub(super) fn context(&self) -> Result<Arc<Owned>> {
+        let mut context = self.context.lock();
+        if let Some(context) = &*context {
+            return Ok(context.clone());
+        }
+        let raw = cl3::context::create_context(
+            &[self.id()],
+            std::ptr::null(),
+            None,
+            std::ptr::null_mut(),
+        )
+        .during(&format!("open `{}`", self.name))?;
+        // SAFETY: the context is new.
+        let owned = unsafe { Owned::new(raw, cl3::context::release_context) };
+        Ok(context.insert(Arc::new(owned)).clone())
+    }
+}

@@ -1,0 +1,11 @@
+//! OpenCL 1.2, on any vendor's device.
+
+mod device;
+mod memory;
+mod program;
+mod queue;
+mod status;
+
+pub use device::{Device, devices, has_nvidia_compiler, is_loader_present};
+pub use program::Program;
+pub use queue::Queue;

@@ -1,0 +1,362 @@
+//! An in-order command queue.
+
+use super::device::{Device, number};
+use super::memory::{self, Mapping};
+use super::program::{Kernel, Program};
+use super::status::{Owned, Status, failure};
+use crate::backend::{Backend, Fence, Memories, Memory, Visitor};
+use crate::data::Storage;
+use crate::error::{Error, Result};
+use crate::plan::{Argument, Call, Command, ImageFormat, Pattern, Place, Sampler};
+use cl3::types::{cl_event, cl_mem};
+use cl3::{command_queue as cl, error_codes as code, event, memory as mem};
+use parking_lot::Mutex;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::null;
+use std::sync::Arc;
+
+/// NVIDIA's fill has been reported to hang at 2^31 elements.
+const LARGEST_FILL: usize = 1 << 30;
+
+pub struct Queue {
+    device: &'static Device,
+    context: Arc<Owned>,
+    queue: Arc<Owned>,
+    largest_buffer: usize,
+    samplers: Mutex<HashMap<Sampler, Owned>>,
+}
+
+/// Releases the event of a command that nobody will wait for.
+pub(super) fn forget(queued: Result<cl_event, i32>) -> Result<(), i32> {
+    // SAFETY: the event is new.
+    unsafe { event::release_event(queued?) }
+}
+
+impl Queue {
+    pub fn new(device: &'static Device) -> Result<Queue> {
+        let context = device.context()?;
+        // SAFETY: the device belongs to the context, and the queue is new.
+        let queue = unsafe {
+            let raw = cl::create_command_queue(context.raw, device.id(), 0);
+            Owned::new(raw.during("create a queue")?, cl::release_command_queue)
+        };
+        let largest_buffer = device.ask::<u64>(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize;
+        Ok(Queue { device, context, queue: queue.into(), largest_buffer, samplers: <_>::default() })
+    }
+
+    /// Runs one work-item of a kernel whose only parameter is `output`, which starts as zeros.
+    pub fn run_once(&self, program: &Program, name: &str, output: &mut [u8]) -> Result<()> {
+        let kernel = program.create_kernel(name)?;
+        let memory = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, output.len());
+        let memory = memory.during("allocate memory")?;
+        self.fill(&memory, 0..output.len(), Pattern::zero(output.len()))?;
+        set_argument(&kernel, 0, size_of::<cl_mem>(), (&raw const memory.handle).cast())
+            .during(name)?;
+        self.enqueue(&kernel, 1, &[0; 3], &[1; 3], &[1; 3]).during(name)?;
+        self.read_now(&memory, 0, output)
+    }
+
+    fn launch(&self, call: &Call, memories: &dyn Memories) -> Result<()> {
+        let name = &call.launch.kernel.signature.name;
+        let refuse = |status| failure(&format!("launch `{name}`"), status);
+        let kernel = call.handle::<Kernel>().ok_or_else(|| refuse(code::CL_INVALID_KERNEL))?.lock();
+        for (index, argument) in call.arguments().enumerate() {
+            let handle: usize;
+            let (size, value) = match argument {
+                Argument::Buffer(buffer, place) => {
+                    handle = memories.get(buffer, place)?.handle;
+                    (size_of::<usize>(), (&raw const handle).cast())
+                }
+                Argument::Sampler(sampler) => {
+                    handle = self.sampler(sampler)?;
+                    (size_of::<usize>(), (&raw const handle).cast())
+                }
+                Argument::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+                Argument::Local { bytes } => (bytes, null()),
+            };
+            set_argument(&kernel, index, size, value).map_err(refuse)?;
+        }
+        let geometry = &call.launch.geometry;
+        (geometry.even_parts().iter())
+            .try_for_each(|part| {
+                self.enqueue(&kernel, geometry.axes, &part.offset, &part.global, &part.local)
+            })
+            .map_err(refuse)
+    }
+
+    fn enqueue(
+        &self,
+        kernel: &Owned,
+        axes: usize,
+        offset: &[usize; 3],
+        global: &[usize; 3],
+        local: &[usize; 3],
+    ) -> Result<(), i32> {
+        let driver = cl3::load_library().as_ref().map_err(|_| code::DLOPEN_RUNTIME_LOAD_FAILED)?;
+        let (queue, offset, global, local) =
+            (self.queue.raw, offset.as_ptr(), global.as_ptr(), local.as_ptr());
+        // Called directly, because the wrapper makes an event, which slows each launch.
+        let no_event = std::ptr::null_mut();
+        match driver.clEnqueueNDRangeKernel(
+            queue,
+            kernel.raw,
+            axes as u32,
+            offset,
+            global,
+            local,
+            0,
+            null(),
+            no_event,
+        ) {
+            Some(code::CL_SUCCESS) => Ok(()),
+            status => Err(status.unwrap_or(code::DLOPEN_FUNCTION_NOT_AVAILABLE)),
+        }
+    }
+
+    fn sampler(&self, sampler: Sampler) -> Result<usize> {
+        Ok(match self.samplers.lock().entry(sampler) {
+            Entry::Occupied(known) => known.get().raw,
+            Entry::Vacant(place) => {
+                place.insert(memory::create_sampler(&self.context, sampler)?).raw
+            }
+        } as usize)
+    }
+
+    fn fill(&self, memory: &Memory, range: Range<usize>, pattern: Pattern) -> Result<()> {
+        // CPU drivers store one pattern at a time, so a wide one is much faster.
+        let wide = [pattern.word; 32];
+        let width = 1 << (range.start | range.len() | size_of_val(&wide)).trailing_zeros();
+        let width = if self.device.is_cpu { width } else { pattern.width };
+        for start in range.clone().step_by(LARGEST_FILL) {
+            let (buffer, bytes) = (memory.handle as cl_mem, LARGEST_FILL.min(range.end - start));
+            // SAFETY: the driver copies the pattern at once, and checks the range.
+            forget(unsafe {
+                cl::enqueue_fill_buffer(
+                    self.queue.raw,
+                    buffer,
+                    wide.as_ptr().cast(),
+                    width,
+                    start,
+                    bytes,
+                    0,
+                    null(),
+                )
+            })
+            .during("fill a buffer")?;
+        }
+        Ok(())
+    }
+
+    fn run(&self, command: &Command, memories: &dyn Memories) -> Result<()> {
+        let (queue, origin) = (self.queue.raw, [0usize; 3]);
+        let handle =
+            |buffer, place| memories.get(buffer, place).map(|memory| memory.handle as cl_mem);
+        match *command {
+            Command::Launch(ref call) => self.launch(call, memories),
+            Command::Fill { buffer, offset, bytes, pattern, .. } => {
+                self.fill(memories.get(buffer, Place::OPENCL)?, offset..offset + bytes, pattern)
+            }
+            Command::Copy { from, to, bytes, .. } => {
+                let (source, target) =
+                    (handle(from.0, Place::OPENCL)?, handle(to.0, Place::OPENCL)?);
+                // SAFETY: the driver checks the ranges.
+                forget(unsafe {
+                    cl::enqueue_copy_buffer(queue, source, target, from.1, to.1, bytes, 0, null())
+                })
+                .during("copy a buffer")
+            }
+            Command::Move { buffer, from, to, .. } => {
+                let (source, target) = (handle(buffer, from)?, handle(buffer, to)?);
+                let image = memories.get(buffer, if to == Place::OPENCL { from } else { to })?;
+                let region = memory::image_region(image);
+                let (origin, region) = (origin.as_ptr(), region.as_ptr());
+                // SAFETY: origin and region hold three numbers each, and the driver checks them.
+                forget(unsafe {
+                    match to {
+                        Place::OPENCL => cl::enqueue_copy_image_to_buffer(
+                            queue,
+                            source,
+                            target,
+                            origin,
+                            region,
+                            0,
+                            0,
+                            null(),
+                        ),
+                        _ => cl::enqueue_copy_buffer_to_image(
+                            queue,
+                            source,
+                            target,
+                            0,
+                            origin,
+                            region,
+                            0,
+                            null(),
+                        ),
+                    }
+                })
+                .during("copy an image")
+            }
+        }
+    }
+}
+
+fn set_argument(
+    kernel: &Owned,
+    index: usize,
+    size: usize,
+    value: *const c_void,
+) -> Result<(), i32> {
+    // SAFETY: callers pass null, or `size` bytes that the driver copies at once.
+    unsafe { cl3::kernel::set_kernel_arg(kernel.raw, index as u32, size, value) }
+}
+
+impl Backend for Queue {
+    fn largest_buffer(&self) -> usize {
+        self.largest_buffer
+    }
+
+    fn shares_host_memory(&self) -> bool {
+        self.device.shares_host_memory
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<Memory>> {
+        let made = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, bytes).and_then(
+            |memory| {
+                // GPU drivers put off allocating until first use; this finds a shortage now.
+                let (buffer, flags) =
+                    (memory.handle as cl_mem, mem::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
+                if !self.device.shares_host_memory {
+                    // SAFETY: the list holds one buffer.
+                    forget(unsafe {
+                        cl::enqueue_migrate_mem_object(self.queue.raw, 1, &buffer, flags, 0, null())
+                    })?;
+                }
+                Ok(memory)
+            },
+        );
+        match made {
+            Err(code::CL_MEM_OBJECT_ALLOCATION_FAILURE | code::CL_OUT_OF_HOST_MEMORY) => Ok(None),
+            made => made.map(Some).during("allocate memory"),
+        }
+    }
+
+    fn allocate_image(&self, format: &ImageFormat) -> Result<Memory> {
+        memory::create_image(&self.context, format)
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Storage> {
+        let memory = memory::create_buffer(&self.context, mem::CL_MEM_ALLOC_HOST_PTR, bytes);
+        let memory = Box::new(memory.during("allocate pinned memory")?);
+        Ok(Box::new(Mapping::new(
+            &self.queue,
+            memory,
+            0..bytes,
+            mem::CL_MAP_READ | mem::CL_MAP_WRITE,
+        )?))
+    }
+
+    unsafe fn lend(&self, start: *mut u8, bytes: usize, may_write: bool) -> Result<Memory> {
+        let access = if may_write { mem::CL_MEM_READ_WRITE } else { mem::CL_MEM_READ_ONLY };
+        // SAFETY: the caller keeps the memory valid, and the buffer is new.
+        unsafe {
+            let raw = mem::create_buffer(
+                self.context.raw,
+                access | mem::CL_MEM_USE_HOST_PTR,
+                bytes,
+                start.cast(),
+            );
+            Ok(memory::adopt(raw.during("share host memory")?, bytes))
+        }
+    }
+
+    unsafe fn recall(&self, memory: &Memory, start: *mut u8) -> Result<()> {
+        // SAFETY: the specification allows reading a buffer into the memory that it was made from,
+        // and drivers that work in place then copy nothing.
+        unsafe { self.read(memory, 0, std::slice::from_raw_parts_mut(start, memory.bytes)) }
+    }
+
+    unsafe fn write(&self, target: &Memory, offset: usize, source: &[u8]) -> Result<()> {
+        let (buffer, start) = (target.handle as cl_mem, source.as_ptr().cast());
+        // SAFETY: the caller keeps `source` valid.
+        forget(unsafe {
+            cl::enqueue_write_buffer(
+                self.queue.raw,
+                buffer,
+                0,
+                offset,
+                source.len(),
+                start,
+                0,
+                null(),
+            )
+        })
+        .during("copy to the device")
+    }
+
+    unsafe fn read(&self, source: &Memory, offset: usize, target: &mut [u8]) -> Result<()> {
+        let (buffer, start) = (source.handle as cl_mem, target.as_mut_ptr().cast());
+        // SAFETY: the caller keeps `target` valid.
+        forget(unsafe {
+            cl::enqueue_read_buffer(
+                self.queue.raw,
+                buffer,
+                0,
+                offset,
+                target.len(),
+                start,
+                0,
+                null(),
+            )
+        })
+        .during("copy from the device")
+    }
+
+    fn map(
+        &self,
+        memory: &Memory,
+        range: Range<usize>,
+        overwrite: bool,
+        visit: Visitor,
+    ) -> Result<()> {
+        let flags = if overwrite { mem::CL_MAP_WRITE_INVALIDATE_REGION } else { mem::CL_MAP_READ };
+        visit(&mut Mapping::new(&self.queue, memory, range, flags)?)
+    }
+
+    fn submit(&self, commands: &[Command], memories: &dyn Memories, _recurs: bool) -> Result<()> {
+        commands.iter().try_for_each(|command| self.run(command, memories))?;
+        cl::flush(self.queue.raw).during("start queued work")
+    }
+
+    fn fence(&self) -> Result<Box<dyn Fence>> {
+        // SAFETY: there is no wait list, and the event is new.
+        let marker = unsafe {
+            let raw = cl::enqueue_marker_with_wait_list(self.queue.raw, 0, null());
+            Owned::new(raw.during("queue a marker")?, event::release_event)
+        };
+        cl::flush(self.queue.raw).during("start queued work")?;
+        Ok(Box::new(Marker(marker)))
+    }
+
+    fn finish(&self) -> Result<()> {
+        cl::finish(self.queue.raw).during("finish queued work")
+    }
+}
+
+struct Marker(Owned);
+
+impl Fence for Marker {
+    fn is_passed(&self) -> Result<bool, Error> {
+        match number(event::get_event_data(self.0.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS)) {
+            status @ ..0 => Err(failure("finish queued work", status)),
+            status => Ok(status == event::CL_COMPLETE),
+        }
+    }
+
+    fn wait(&self) -> Result<()> {
+        event::wait_for_events(&[self.0.raw]).during("finish queued work")
+    }
+}

@@ -1,0 +1,287 @@
+//! Creating, resizing, filling and reading named buffers.
+
+use super::Engine;
+use super::store::Backing;
+use super::transfer::blame;
+use crate::backend::Memories;
+use crate::data::{
+    Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Mismatch, Shape, Strided,
+};
+use crate::error::{Error, Result};
+use crate::plan::{BufferId, Place, Resource, Typing};
+
+impl Engine {
+    /// Creates or replaces a buffer of zeros.
+    pub fn create(&mut self, name: &str, resource: Resource) -> Result<()> {
+        self.create_all(vec![(name, resource)])
+    }
+
+    /// If there is no room for one, none is made.
+    pub fn create_all(&mut self, buffers: Vec<(&str, Resource)>) -> Result<()> {
+        let link = self.links.get(self.last_driver)?;
+        let allocate = |(name, resource): &(&str, Resource)| match resource.device_bytes() {
+            0 => Ok(None),
+            bytes => link.allocate(bytes, &|| format!("buffer `{name}`")).map(Some),
+        };
+        let (place, memories) =
+            (link.place(), buffers.iter().map(allocate).collect::<Result<Vec<_>>>()?);
+        for ((name, resource), memory) in buffers.into_iter().zip(memories) {
+            let buffer = self.define(name, resource);
+            memory
+                .into_iter()
+                .for_each(|memory| self.store.add(buffer, place, Backing::Pooled(memory)));
+        }
+        Ok(())
+    }
+
+    pub fn check_size(&self, name: &str, resource: &Resource) -> Result<()> {
+        self.links
+            .get(self.last_driver)?
+            .check_size(resource.device_bytes(), &|| format!("buffer `{name}`"))
+    }
+
+    pub(super) fn define(&mut self, name: &str, resource: Resource) -> BufferId {
+        let buffer = self.resources.define(name, resource);
+        self.store.clear(buffer, &self.links);
+        buffer
+    }
+
+    pub fn remove(&mut self, name: &str) -> Result<()> {
+        self.resources.remove(name).map(|buffer| self.store.clear(buffer, &self.links))
+    }
+
+    /// Creates or replaces a buffer whose device type the first kernel to use it will settle.
+    pub fn set(&mut self, name: &str, array: &ArrayView) -> Result<()> {
+        let mut resource = Resource::new(array.dtype(), array.shape().clone(), Typing::Open);
+        let old = self.resources.find(name).map(|slot| self.resources.buffer(slot));
+        // What will probably be converted waits on the host, so that it crosses the bus only once.
+        let waits = match old.map(|old| &self.resources[old]) {
+            Some(old) if old.typing == Typing::Settled && old.dtype == resource.dtype => {
+                !old.layout.is_verbatim_for(&old.dtype)
+            }
+            _ => {
+                resource.dtype.as_leaf().is_none_or(|leaf| leaf.scalar.size() == 8)
+                    || matches!(resource.shape[..], [_, .., 3])
+            }
+        };
+        let (link, bytes) = (self.links.get(self.last_driver)?, resource.device_bytes());
+        if waits && bytes / 2 <= link.backend().largest_buffer() {
+            resource.written_at(Place::Host);
+            let contents = Array::copy_of(array.clone())?;
+            let buffer = self.define(name, resource);
+            self.store.held(buffer).host = Some(contents);
+            return Ok(());
+        }
+        // The old memory is used again if it can be, which keeps a loop's graphs valid.
+        let (place, layout) = (link.place(), Layout::own(array.dtype()));
+        let same_size = old.filter(|&old| self.resources[old].device_bytes() == bytes);
+        let memory = match same_size.and_then(|old| self.store.take_unshared(old, place)) {
+            Some(memory) => memory,
+            None => link.allocate(bytes, &|| format!("buffer `{name}`"))?,
+        };
+        let uploaded = link.upload(array, &layout, &memory, 0);
+        resource.written_at(place);
+        let buffer = self.define(name, resource);
+        self.store.add(buffer, place, Backing::Pooled(memory));
+        uploaded
+    }
+
+    /// Creates untyped bytes, or resizes a buffer along its first axis, keeping what fits.
+    pub fn ensure(&mut self, name: &str, nbytes: usize) -> Result<()> {
+        let Some(buffer) = self.resources.find(name).map(|slot| self.resources.buffer(slot)) else {
+            return self.create(name, Resource::new(&DType::BYTE, nbytes.into(), Typing::Untyped));
+        };
+        let old = &self.resources[buffer];
+        if old.host_bytes() == nbytes {
+            return Ok(());
+        }
+        let mut new = old.resized(nbytes).map_err(|why| {
+            Error::argument(format!("can't resize buffer `{name}` to {nbytes} bytes: {why}"))
+        })?;
+        let (kept, bytes) = (old.device_bytes().min(new.device_bytes()), new.device_bytes());
+        if kept == 0 || old.current.is_empty() {
+            return self.create(name, new);
+        }
+        let driver = self.bring_to_a_driver(buffer)?;
+        let link = self.links.get(driver)?;
+        let (place, memory) = (link.place(), link.allocate(bytes, &|| format!("buffer `{name}`"))?);
+        link.copy(self.store.get(buffer, place)?, &memory, 0, kept)?;
+        link.zero(&memory, kept, bytes - kept)?;
+        new.written_at(place);
+        self.define(name, new);
+        self.store.add(buffer, place, Backing::Pooled(memory));
+        Ok(())
+    }
+
+    /// Overwrites part of a buffer. `offset` counts bytes of the buffer as the host sees it.
+    pub fn upload(&mut self, name: &str, array: &ArrayView, offset: usize) -> Result<()> {
+        let refuse = |why| Error::argument(format!("can't upload to buffer `{name}`: {why}"));
+        let buffer = self.resources.id(name)?;
+        let resource = &self.resources[buffer];
+        let (layout, start, bytes) =
+            window(resource, &array.strided, offset, Layout::new).map_err(refuse)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        let is_whole = bytes == resource.device_bytes();
+        if let Some(contents) = &mut self.store.held(buffer).host {
+            let mut converted = Array::zeros(bytes, DType::BYTE)?;
+            let conversion = Conversion::new(&layout, &array.strided);
+            conversion
+                .to_device_threaded(array.bytes, 0, converted.as_bytes_mut())
+                .map_err(refuse)?;
+            contents.as_bytes_mut()[start..start + bytes].copy_from_slice(converted.as_bytes());
+            return Ok(());
+        }
+        let driver = match is_whole {
+            true => {
+                self.provide(buffer, Place::Device(self.last_driver)).map(|()| self.last_driver)?
+            }
+            false => self.bring_to_a_driver(buffer)?,
+        };
+        let link = self.links.get(driver)?;
+        let target = self.store.get(buffer, link.place())?;
+        if layout.can_refuse_upload() {
+            // A refused array must leave the buffer as it was, and the device copies quickly.
+            let draft = link.allocate(bytes, &|| format!("an upload to buffer `{name}`"))?;
+            let result = link
+                .upload(array, &layout, &draft, 0)
+                .and_then(|()| link.copy(&draft, target, start, bytes));
+            link.release(draft);
+            result.map_err(|error| blame(error, refuse))?;
+        } else {
+            link.upload(array, &layout, target, start)?;
+        }
+        self.resources[buffer].written_at(link.place());
+        Ok(())
+    }
+
+    /// A buffer from `offset` on: in its own shape if that is all of it, else flat.
+    pub fn download(&mut self, name: &str, offset: usize) -> Result<Array> {
+        let refuse = |why| Error::argument(format!("can't download buffer `{name}`: {why}"));
+        let buffer = self.resources.id(name)?;
+        let resource = &self.resources[buffer];
+        let (dtype, group) = (resource.dtype.clone(), resource.layout.group);
+        let shape = match resource.host_bytes().saturating_sub(offset) / dtype.size().max(1) {
+            _ if offset == 0 => resource.shape.clone(),
+            rest if group > 1 => [rest / group, group].into(),
+            rest => rest.into(),
+        };
+        let strided = Strided::dense(dtype, shape);
+        let (_, start, _) =
+            window(resource, &strided, offset, Layout::for_reading).map_err(refuse)?;
+        let layout = resource.layout.clone();
+        self.read_as(buffer, start, &layout, strided).map_err(|error| blame(error, refuse))
+    }
+
+    /// A buffer's device bytes, taken as `view`.
+    pub fn download_view(&mut self, name: &str, view: &DType) -> Result<Array> {
+        let buffer = self.resources.id(name)?;
+        let shape = self.view_shape(name, view)?;
+        let strided = Strided::dense(view.clone(), shape);
+        self.read_as(buffer, 0, &Layout::raw(&strided.dtype), strided)
+    }
+
+    pub fn view_shape(&self, name: &str, view: &DType) -> Result<Shape> {
+        let refuse = |why| Error::argument(format!("buffer `{name}` exists, {why}"));
+        self.resources[self.resources.id(name)?].viewed_shape(view).map_err(refuse)
+    }
+
+    /// Fills `out` from `offset` on, or leaves it alone.
+    pub fn download_into(
+        &mut self,
+        name: &str,
+        out: &mut ArrayViewMut,
+        offset: usize,
+    ) -> Result<()> {
+        let refuse = |why| Error::argument(format!("can't download buffer `{name}`: {why}"));
+        let buffer = self.resources.id(name)?;
+        let (layout, start, _) =
+            window(&self.resources[buffer], &out.strided, offset, Layout::for_reading)
+                .map_err(refuse)?;
+        if layout.can_refuse_download() {
+            let dense = Strided::dense(out.dtype().native(), out.shape().clone());
+            let layout = window(&self.resources[buffer], &dense, offset, Layout::for_reading)
+                .map_err(refuse)?
+                .0;
+            let draft = self
+                .read_as(buffer, start, &layout, dense)
+                .map_err(|error| blame(error, refuse))?;
+            return draft.copy_into(out);
+        }
+        self.read_into(buffer, start, &layout, out)
+    }
+
+    pub(super) fn read_buffer(&mut self, buffer: BufferId) -> Result<Array> {
+        let Resource { dtype, shape, layout, .. } = self.resources[buffer].clone();
+        self.read_as(buffer, 0, &layout, Strided::dense(dtype, shape))
+    }
+
+    pub(super) fn read_as(
+        &mut self,
+        buffer: BufferId,
+        start: usize,
+        layout: &Layout,
+        strided: Strided,
+    ) -> Result<Array> {
+        if strided.nbytes() == 0 || self.store.held(buffer).host.is_some() {
+            let mut array = Array::zeros(strided.shape, strided.dtype)?;
+            return self.read_into(buffer, start, layout, &mut (&mut array).into()).map(|()| array);
+        }
+        let driver = self.bring_to_a_driver(buffer)?;
+        let link = self.links.get(driver)?;
+        link.download_new(self.store.get(buffer, link.place())?, start, layout, strided)
+    }
+
+    pub(super) fn read_into(
+        &mut self,
+        buffer: BufferId,
+        start: usize,
+        layout: &Layout,
+        out: &mut ArrayViewMut,
+    ) -> Result<()> {
+        if out.strided.nbytes() == 0 {
+            return self.finish();
+        } else if let Some(contents) = &self.store.held(buffer).host {
+            let conversion = Conversion::new(layout, &out.strided);
+            return conversion
+                .to_host_threaded(&contents.as_bytes()[start..], out.bytes)
+                .map_err(Error::argument);
+        }
+        let driver = self.bring_to_a_driver(buffer)?;
+        let link = self.links.get(driver)?;
+        link.download(self.store.get(buffer, link.place())?, start, layout, out)
+    }
+}
+
+/// How `array` maps onto the part of a buffer at host offset `offset`: the layout, and the part's
+/// start and length in device bytes.
+fn window(
+    resource: &Resource,
+    array: &Strided,
+    offset: usize,
+    pair: fn(&DType, &Shape, &DType) -> Result<Layout, Mismatch>,
+) -> Result<(Layout, usize, usize), Mismatch> {
+    let element = &resource.layout.element;
+    let layout = match resource.typing {
+        Typing::Untyped => Layout::raw(&array.dtype),
+        _ if array.dtype == resource.dtype && resource.layout.group == 1 => resource.layout.clone(),
+        _ => pair(&array.dtype, &array.shape, element)
+            .map_err(|why| format!("it holds `{}`, {why}", element.opencl_name()))?,
+    };
+    let host_record = (resource.layout.group * resource.dtype.size()).max(1);
+    if !offset.is_multiple_of(host_record) {
+        return Err(format!(
+            "offset {offset} is not a multiple of its elements' {host_record} bytes"
+        ));
+    }
+    let start = (offset / host_record).saturating_mul(resource.layout.record_bytes());
+    let bytes = layout.device_bytes(&array.shape);
+    if start.saturating_add(bytes) > resource.device_bytes() {
+        let (shape, size) = (&resource.shape, resource.host_bytes());
+        return Err(format!(
+            "it has shape {shape} ({size} bytes), and {array} at offset {offset} goes past its end"
+        ));
+    }
+    Ok((layout, start, bytes))
+}

@@ -1,0 +1,230 @@
+//! From a source to kernels, through the disk cache.
+
+use super::cache::{Cache, Key};
+use super::devices::Device;
+use crate::backend::{cuda, opencl};
+use crate::data::DType;
+use crate::error::{Error, Result};
+use crate::plan::{Kernel, Unit};
+use crate::source::{Compiler, Expanded, Param, Probe, Source};
+use std::sync::{Arc, OnceLock};
+
+/// A built source.
+#[derive(Clone)]
+pub struct Program(Arc<Built>);
+
+struct Built {
+    source: Expanded,
+    unit: Arc<Unit>,
+    kernels: Vec<Arc<Kernel>>,
+    toolchain: Toolchain,
+}
+
+/// A kernel of a [`Program`].
+#[derive(Debug, Clone, Copy)]
+pub struct KernelInfo<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// Its parameters, in order.
+    pub params: &'a [Param],
+    /// Why it runs on OpenCL although the device's other kernels may run on CUDA.
+    pub fallback: Option<&'a str>,
+}
+
+impl Program {
+    /// Its kernels, in the order of the source.
+    pub fn kernels(&self) -> impl ExactSizeIterator<Item = KernelInfo<'_>> {
+        self.0.kernels.iter().map(|kernel| KernelInfo::of(kernel))
+    }
+
+    /// The kernel called `name`; given `None`, the only one.
+    pub fn kernel<'n>(&self, name: impl Into<Option<&'n str>>) -> Result<KernelInfo<'_>> {
+        self.find(name.into()).map(|kernel| KernelInfo::of(kernel))
+    }
+
+    /// The source as the compiler got it.
+    pub fn expanded(&self) -> &str {
+        self.0.source.text()
+    }
+
+    /// A struct or typedef of the source, as the device compiler lays it out.
+    pub fn dtype(&self, name: &str) -> Result<DType> {
+        self.0.source.dtype(name, &self.0.toolchain, &self.0.unit.text)
+    }
+
+    pub(crate) fn source(&self) -> &Expanded {
+        &self.0.source
+    }
+
+    pub(crate) fn compiled(&self) -> &[Arc<Kernel>] {
+        &self.0.kernels
+    }
+
+    /// The kernel called `name`, or the only one.
+    pub(crate) fn find(&self, name: Option<&str>) -> Result<&Arc<Kernel>> {
+        let (file, kernels) = (&self.0.source.name, &self.0.kernels);
+        let names = || kernels.iter().map(|kernel| &kernel.signature.name);
+        match (name, &kernels[..]) {
+            (None, [only]) => Ok(only),
+            (None, []) => Err(Error::argument(format!("`{file}` has no kernel"))),
+            (None, _) => Err(Error::argument(format!("`{file}` has several kernels; name one"))
+                .help(format!("it has {}", crate::error::quoted_list(names())))),
+            (Some(name), _) => kernels.iter().find(|k| k.signature.name == name).ok_or_else(|| {
+                Error::argument(format!("`{file}` has no kernel `{name}`")).suggest(name, names())
+            }),
+        }
+    }
+}
+
+impl std::fmt::Debug for Program {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kernels: Vec<_> = self.kernels().map(|kernel| kernel.name).collect();
+        write!(f, "Program({}: {})", self.0.source.name, kernels.join(", "))
+    }
+}
+
+impl<'a> KernelInfo<'a> {
+    /// The parameter called `name`.
+    pub fn param(&self, name: &str) -> Result<&'a Param> {
+        self.params.iter().find(|param| param.name == name).ok_or_else(|| {
+            Error::argument(format!("kernel `{}` has no parameter `{name}`", self.name))
+                .suggest(name, self.params.iter().map(|param| &param.name))
+        })
+    }
+
+    pub(crate) fn of(kernel: &'a Kernel) -> Self {
+        let signature = &kernel.signature;
+        Self { name: &signature.name, params: &signature.params, fallback: kernel.why_not_cuda() }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Toolchain {
+    device: Device,
+    cache: Cache,
+}
+
+/// What the compiler or the cache gave; at least one part is there.
+struct Compiled {
+    binary: Option<Vec<u8>>,
+    program: Option<opencl::Program>,
+}
+
+impl Toolchain {
+    pub(super) fn new(device: Device) -> Self {
+        Self { device, cache: Cache::new() }
+    }
+
+    pub fn expand(&self, source: &Source) -> Result<Expanded> {
+        Expanded::new(source, self)
+    }
+
+    pub(super) fn load(&self, source: &Source) -> Result<Program> {
+        let mut source = self.expand(source)?;
+        let (unit, mut compiled) = self.compile_some_form(&source)?;
+        source.lay_out_structs(self, &unit.text)?;
+
+        let mut on_cuda = match (self.device, &compiled.binary) {
+            (Device::Cuda(gpu), binary) => {
+                cuda::load(gpu, binary.as_deref().unwrap_or_default(), &source.kernels)?
+            }
+            (Device::OpenCl(_), _) => Vec::new(),
+        }
+        .into_iter();
+        let unit = Arc::new(unit);
+        let kernels: Vec<_> = (source.kernels.iter().cloned())
+            .map(|signature| Kernel {
+                signature,
+                unit: unit.clone(),
+                cuda: on_cuda.next(),
+                opencl: OnceLock::new(),
+            })
+            .map(Arc::new)
+            .collect();
+        let needs_opencl = |kernel: &&Arc<Kernel>| !matches!(kernel.cuda, Some(Ok(_)));
+        for kernel in kernels.iter().filter(needs_opencl) {
+            self.load_into_opencl(kernel, &mut compiled)?;
+        }
+        Ok(Program(Arc::new(Built { source, unit, kernels, toolchain: self.clone() })))
+    }
+
+    /// Tries the forms of the source in turn; faults are reported from the plain one.
+    fn compile_some_form(&self, source: &Expanded) -> Result<(Unit, Compiled)> {
+        let attempt = |text: String| -> Result<_> {
+            let unit = Unit { text, flags: source.flags.clone() };
+            Ok(self.compile(&unit)?.map(|compiled| (unit, compiled)))
+        };
+        if let Some(Ok(built)) = source.numbered().map(attempt).transpose()? {
+            return Ok(built);
+        }
+        let log = match attempt(source.text().into())? {
+            Ok(built) => return Ok(built),
+            Err(log) => log,
+        };
+        match source.without_unfilled_bodies().map(attempt).transpose()? {
+            Some(Ok(built)) => Ok(built),
+            _ => Err(source.diagnose(&log)),
+        }
+    }
+
+    /// The inner error is the compiler's log.
+    fn compile(&self, unit: &Unit) -> Result<Result<Compiled, String>> {
+        let key = self.key("program", &unit.text, &unit.flags)?;
+        if let binary @ Some(_) = self.cache.get(&key) {
+            return Ok(Ok(Compiled { binary, program: None }));
+        }
+        let built = opencl::Program::from_source(self.device.opencl()?, &unit.text, &unit.flags)?;
+        Ok(built.map(|program| {
+            let binary = program.binary().inspect(|binary| self.cache.put(&key, binary));
+            Compiled { binary, program: Some(program) }
+        }))
+    }
+
+    fn key(&self, purpose: &str, text: &str, flags: &str) -> Result<Key> {
+        Ok(Key::new(&[purpose, &self.device.fingerprint()?, flags, text]))
+    }
+
+    fn load_into_opencl(&self, kernel: &Kernel, compiled: &mut Compiled) -> Result<()> {
+        let (device, Unit { text, flags }) = (self.device.opencl()?, &*kernel.unit);
+        let from_cache = || opencl::Program::from_binary(device, compiled.binary.as_ref()?, flags);
+        let program = match compiled.program.take().or_else(from_cache) {
+            Some(program) => program,
+            None => opencl::Program::from_source(device, text, flags)?.map_err(Error::build)?,
+        };
+        let code = compiled.program.insert(program).kernel(&kernel.signature)?;
+        kernel.opencl.get_or_init(|| code);
+        Ok(())
+    }
+
+    /// Loads a kernel that would run on CUDA into OpenCL too. Returns whether that was needed.
+    pub(super) fn fall_back(&self, kernel: &Kernel) -> Result<bool> {
+        if kernel.opencl.get().is_some() {
+            return Ok(false);
+        }
+        let mut compiled = self.compile(&kernel.unit)?.map_err(Error::build)?;
+        self.load_into_opencl(kernel, &mut compiled).map(|()| true)
+    }
+}
+
+impl Compiler for Toolchain {
+    fn run(&self, probe: &Probe) -> Result<Vec<u64>> {
+        let key = self.key("probe", &probe.text, probe.flags)?;
+        if let Some(answers) = self.cache.get(&key) {
+            return Ok(bytemuck::pod_collect_to_vec(&answers));
+        }
+        let device = self.device.opencl()?;
+        let program =
+            opencl::Program::from_source(device, &probe.text, probe.flags)?.map_err(|log| {
+                Error::build(format!("the compiler can't describe this source's types:\n{log}"))
+                    .with_compiler_output(&log, &probe.text)
+            })?;
+        let mut answers = vec![0u64; probe.answers];
+        opencl::Queue::new(device)?.run_once(
+            &program,
+            Probe::KERNEL,
+            bytemuck::cast_slice_mut(&mut answers),
+        )?;
+        self.cache.put(&key, bytemuck::cast_slice(&answers));
+        Ok(answers)
+    }
+}

@@ -1,0 +1,268 @@
+//! Lists the machine's devices, and chooses one.
+
+use crate::backend::{cuda, opencl};
+use crate::error::{Error, Result};
+use crate::plan::Driver;
+use std::cmp::Reverse;
+use std::sync::{LazyLock, Once};
+
+static OPENCL: LazyLock<Vec<opencl::Device>> = LazyLock::new(opencl::devices);
+static CUDA: LazyLock<Result<Vec<cuda::Device>, String>> = LazyLock::new(cuda::devices);
+
+/// A device that can run kernels.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The number that selects it.
+    pub index: usize,
+    /// Its name.
+    pub name: String,
+    /// The name of its OpenCL platform.
+    pub platform: String,
+    /// What it is.
+    pub kind: DeviceKind,
+    /// Its memory, in bytes.
+    pub memory: usize,
+    /// Whether it has `double`.
+    pub fp64: bool,
+}
+
+/// What a device is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum DeviceKind {
+    Gpu,
+    Cpu,
+    Accelerator,
+}
+
+impl std::fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Every device, each once. Empty if no OpenCL driver is installed.
+pub fn devices() -> Vec<DeviceInfo> {
+    let info = |(index, device): (usize, &opencl::Device)| DeviceInfo {
+        index,
+        name: device.name.clone(),
+        platform: device.platform.clone(),
+        kind: match (device.is_gpu, device.is_cpu) {
+            (true, _) => DeviceKind::Gpu,
+            (_, true) => DeviceKind::Cpu,
+            _ => DeviceKind::Accelerator,
+        },
+        memory: device.memory,
+        fp64: device.has_fp64,
+    };
+    OPENCL.iter().enumerate().map(info).collect()
+}
+
+/// What keeps this machine's devices from being used, each with its remedy.
+pub fn setup_problems() -> Vec<Error> {
+    OPENCL.is_empty().then(no_devices).into_iter().chain(unusable_gpu()).collect()
+}
+
+fn no_devices() -> Error {
+    let missing = if opencl::is_loader_present() { "driver" } else { "loader" };
+    Error::device(format!("no OpenCL {missing} is installed"))
+        .help("on Debian or Ubuntu: sudo apt-get install ocl-icd-libopencl1 pocl-opencl-icd")
+        .help("PoCL runs kernels on the CPU; a GPU needs its vendor's OpenCL driver")
+}
+
+fn unusable_gpu() -> Option<Error> {
+    if OPENCL.iter().any(|device| device.is_nvidia) {
+        return None;
+    }
+    match CUDA.as_deref() {
+        Ok([]) => None,
+        Ok([gpu, ..]) => Some(
+            Error::device(format!("`{}` can't be used without NVIDIA's OpenCL library", gpu.name))
+                .help("install the OpenCL loader (ocl-icd-libopencl1) and the driver's own package (nvidia-opencl-icd on Debian, libnvidia-compute-* on Ubuntu)")
+                .help("in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility"),
+        ),
+        Err(why) => Some(Error::device(why).help("`nvidia-smi` shows the state of the driver")),
+    }
+}
+
+/// A device, and the driver that launches its kernels.
+#[derive(Clone, Copy)]
+pub(super) enum Device {
+    OpenCl(&'static opencl::Device),
+    /// OpenCL is started only when a source has to be compiled, or a kernel falls back to it.
+    Cuda(&'static cuda::Device),
+}
+
+impl Device {
+    pub fn driver(self) -> Driver {
+        if matches!(self, Device::Cuda(_)) { Driver::Cuda } else { Driver::OpenCl }
+    }
+
+    fn index(self) -> Result<usize> {
+        let is_this = |device: &opencl::Device| match self {
+            Device::OpenCl(this) => std::ptr::eq(this, device),
+            Device::Cuda(gpu) => device.uuid == Some(gpu.uuid),
+        };
+        let missing = || unusable_gpu().unwrap_or(Error::device("OpenCL doesn't list this GPU"));
+        OPENCL.iter().position(is_this).ok_or_else(missing)
+    }
+
+    pub fn opencl(self) -> Result<&'static opencl::Device> {
+        Ok(&OPENCL[self.index()?])
+    }
+
+    pub fn info(self) -> Result<DeviceInfo> {
+        Ok(devices().swap_remove(self.index()?))
+    }
+
+    /// Changes whenever compiled code might.
+    pub fn fingerprint(self) -> Result<String> {
+        if let Device::Cuda(gpu) = self
+            && let Ok(version) = std::fs::read_to_string("/proc/driver/nvidia/version")
+        {
+            return Ok(format!("{}\n{version}", gpu.name));
+        }
+        let device = self.opencl()?;
+        Ok(format!("{}\n{}\n{}", device.name, device.platform, device.driver_version))
+    }
+}
+
+pub(super) fn choose(request: Option<&str>) -> Result<Device> {
+    let from_environment = || std::env::var("GPULOOM_DEVICE").unwrap_or_default();
+    let request = request.map_or_else(from_environment, String::from).trim().to_lowercase();
+    let (driver, wish) = match request.split_once(':').unwrap_or((&request, "")) {
+        ("opencl", wish) => (Some(Driver::OpenCl), wish),
+        ("cuda", wish) => (Some(Driver::Cuda), wish),
+        _ => (None, &*request),
+    };
+    let wish = if wish.is_empty() { "auto" } else { wish };
+    // Starting every OpenCL platform takes longer than a short job. An NVIDIA card wins anyway.
+    if matches!(wish, "auto" | "gpu")
+        && driver != Some(Driver::OpenCl)
+        && let Ok([gpu, ..]) = CUDA.as_deref()
+        && !gpu.is_integrated
+        && opencl::has_nvidia_compiler()
+    {
+        return Ok(Device::Cuda(gpu));
+    }
+    if OPENCL.is_empty() {
+        return Err(unusable_gpu().into_iter().fold(no_devices(), Error::and));
+    }
+
+    let infos = devices();
+    let twins: Vec<_> = OPENCL.iter().map(cuda_twin).collect();
+    let candidates: Vec<_> = (infos.iter().zip(OPENCL.iter()).zip(&twins))
+        .map(|((info, device), twin)| Candidate {
+            info,
+            is_integrated: device.shares_host_memory,
+            cuda_ordinal: twin.map(|gpu| gpu.ordinal),
+        })
+        .collect();
+    let index = pick(wish, driver, &candidates).ok_or_else(|| {
+        let listed: Vec<_> =
+            infos.iter().map(|d| format!("{}: {} ({})", d.index, d.name, d.kind)).collect();
+        let error = Error::device(format!("no device matches `{request}`"))
+            .help(format!("the devices are\n{}", listed.join("\n")));
+        let error = match (driver, CUDA.as_ref()) {
+            (Some(Driver::Cuda), Err(why)) => error.help(why),
+            (Some(Driver::Cuda), _) => error.help("`cuda:` needs an NVIDIA GPU"),
+            _ => error,
+        };
+        unusable_gpu().into_iter().fold(error, Error::and)
+    })?;
+
+    if wish == "auto"
+        && infos[index].kind != DeviceKind::Gpu
+        && let Some(problem) = unusable_gpu()
+    {
+        static SAID: Once = Once::new();
+        SAID.call_once(|| {
+            eprintln!("gpuloom: running on `{}`, because {problem}", infos[index].name)
+        });
+    }
+    Ok(match twins[index].filter(|_| driver != Some(Driver::OpenCl)) {
+        Some(gpu) => Device::Cuda(gpu),
+        None => Device::OpenCl(&OPENCL[index]),
+    })
+}
+
+fn cuda_twin(device: &opencl::Device) -> Option<&'static cuda::Device> {
+    let uuid = device.uuid.filter(|_| device.is_nvidia)?;
+    CUDA.as_ref().ok()?.iter().find(|gpu| gpu.uuid == uuid)
+}
+
+struct Candidate<'a> {
+    info: &'a DeviceInfo,
+    is_integrated: bool,
+    cuda_ordinal: Option<i32>,
+}
+
+/// The index of the best device that `wish`, in lower case, describes.
+fn pick(wish: &str, driver: Option<Driver>, all: &[Candidate]) -> Option<usize> {
+    let by_index = wish.parse::<usize>().ok();
+    let matches = |candidate: &&Candidate| match wish {
+        _ if driver == Some(Driver::Cuda) && candidate.cuda_ordinal.is_none() => false,
+        "auto" => true,
+        "gpu" | "cpu" | "accelerator" => candidate.info.kind.to_string() == wish,
+        // A long number is a model, such as 4090.
+        _ if by_index.is_some() && wish.len() < 3 => by_index == Some(candidate.info.index),
+        _ => candidate.info.name.to_lowercase().contains(wish),
+    };
+    let rank = |candidate: &&Candidate| {
+        let class = match candidate.info.kind {
+            DeviceKind::Gpu => u8::from(candidate.is_integrated),
+            DeviceKind::Cpu => 2,
+            DeviceKind::Accelerator => 3,
+        };
+        // PoCL's `basic` device has one thread.
+        let is_serial = candidate.info.name.starts_with("basic");
+        (
+            class,
+            candidate.cuda_ordinal.unwrap_or(i32::MAX),
+            is_serial,
+            Reverse(candidate.info.memory),
+        )
+    };
+    all.iter().filter(matches).min_by_key(rank).map(|candidate| candidate.info.index)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_device_is_chosen_wherever_it_is_listed() {
+        let machine = [
+            ("Xeon", DeviceKind::Cpu, true, None),
+            ("FPGA emulator", DeviceKind::Accelerator, true, None),
+            ("Iris Xe", DeviceKind::Gpu, true, None),
+            ("GeForce RTX 4090", DeviceKind::Gpu, false, Some(0)),
+        ];
+        let infos: Vec<_> = (machine.iter().enumerate())
+            .map(|(index, &(name, kind, ..))| DeviceInfo {
+                index,
+                name: name.into(),
+                platform: String::new(),
+                kind,
+                memory: 1000 - index,
+                fp64: true,
+            })
+            .collect();
+        let all: Vec<_> = (infos.iter().zip(machine))
+            .map(|(info, (.., is_integrated, cuda_ordinal))| Candidate {
+                info,
+                is_integrated,
+                cuda_ordinal,
+            })
+            .collect();
+        let best_of_first = |count: usize| pick("auto", None, &all[..count]);
+        assert_eq!([4, 3, 2].map(best_of_first), [Some(3), Some(2), Some(0)]);
+        let wishes = ["gpu", "cpu", "1", "4", "iris", "4090", "radeon"];
+        let picks = [Some(3), Some(0), Some(1), None, Some(2), Some(3), None];
+        assert_eq!(wishes.map(|wish| pick(wish, None, &all)), picks);
+        assert_eq!(pick("gpu", None, &all[..2]), None);
+        assert_eq!(pick("iris", Some(Driver::Cuda), &all), None);
+    }
+}

@@ -1,0 +1,218 @@
+//! An engine's queue in one driver, with the memory that it shares with other engines there.
+
+use super::Stats;
+use super::devices::Device;
+use super::pool::{DevicePool, HostPool, Retired, size_class};
+use super::timeline::Timeline;
+use super::transfer::Ring;
+use crate::backend::{Backend, Memories, Memory, cuda, opencl};
+use crate::data::{HostBytes, Storage};
+use crate::error::{Error, Result};
+use crate::plan::{BufferId, Command, Driver, Pattern, Place};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+/// Opened when they are first needed.
+pub(super) struct Links {
+    pub device: Device,
+    opencl: OnceLock<Link>,
+    cuda: OnceLock<Link>,
+}
+
+impl Links {
+    pub fn new(device: Device) -> Links {
+        Links { device, opencl: OnceLock::new(), cuda: OnceLock::new() }
+    }
+
+    pub fn get(&self, driver: Driver) -> Result<&Link> {
+        let slot = if driver == Driver::Cuda { &self.cuda } else { &self.opencl };
+        if let Some(link) = slot.get() {
+            return Ok(link);
+        }
+        let (backend, key, memory): (Box<dyn Backend>, _, _) = match (driver, self.device) {
+            (Driver::Cuda, Device::Cuda(gpu)) => {
+                (Box::new(cuda::Queue::new(gpu)?), std::ptr::from_ref(gpu).addr(), gpu.memory)
+            }
+            _ => {
+                let device = self.device.opencl()?;
+                (
+                    Box::new(opencl::Queue::new(device)?),
+                    std::ptr::from_ref(device).addr(),
+                    device.memory,
+                )
+            }
+        };
+        let (timeline, shared) = (Timeline::new(backend), Shared::of(key, memory));
+        Ok(slot.get_or_init(|| Link { driver, timeline, shared, counts: Counts::default() }))
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Link> {
+        self.cuda.get().into_iter().chain(self.opencl.get())
+    }
+}
+
+pub(super) struct Link {
+    pub driver: Driver,
+    pub timeline: Arc<Timeline>,
+    pub shared: Arc<Shared>,
+    pub counts: Counts,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    allocations: AtomicU64,
+    pub bytes_to_device: AtomicU64,
+    pub bytes_to_host: AtomicU64,
+}
+
+/// One for each device and driver, for as long as an engine uses it.
+pub(super) struct Shared {
+    memory: DevicePool,
+    results: Arc<HostPool>,
+    pub ring: Ring,
+}
+
+static SHARED: Mutex<Vec<(usize, Weak<Shared>)>> = Mutex::new(Vec::new());
+
+impl Shared {
+    fn of(key: usize, device_bytes: usize) -> Arc<Shared> {
+        let mut all = SHARED.lock();
+        all.retain(|(_, shared)| shared.strong_count() > 0);
+        all.iter()
+            .find_map(|(known, shared)| shared.upgrade().filter(|_| *known == key))
+            .unwrap_or_else(|| {
+                let memory = DevicePool::new(device_bytes / 8);
+                let shared =
+                    Arc::new(Shared { memory, results: HostPool::new(), ring: Ring::default() });
+                all.push((key, Arc::downgrade(&shared)));
+                shared
+            })
+    }
+}
+
+/// Host memory for an array.
+pub(super) struct HostBlock {
+    pub storage: Storage,
+    pub is_pinned: bool,
+    pub is_zero: bool,
+}
+
+impl Link {
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.timeline.backend
+    }
+
+    pub fn place(&self) -> Place {
+        Place::Device(self.driver)
+    }
+
+    /// `what` names the memory's purpose in an error.
+    pub fn check_size(&self, bytes: usize, what: &dyn Fn() -> String) -> Result<()> {
+        match self.backend().largest_buffer() {
+            limit if bytes > limit => Err(Error::device(format!(
+                "{} needs {bytes} bytes, but the device's largest buffer holds {limit}",
+                what()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Memory with unknown contents.
+    pub fn allocate(&self, bytes: usize, what: &dyn Fn() -> String) -> Result<Arc<Memory>> {
+        self.check_size(bytes, what)?;
+        let class = size_class(bytes).min(self.backend().largest_buffer());
+        if let Some(memory) = self.shared.memory.take(class, &self.timeline) {
+            return Ok(memory);
+        }
+        let memory = match self.backend().allocate(class)? {
+            Some(memory) => Some(memory),
+            None => {
+                // Both drivers draw on the same memory.
+                let all: Vec<_> =
+                    SHARED.lock().iter().filter_map(|shared| shared.1.upgrade()).collect();
+                all.iter().for_each(|shared| shared.memory.trim(None));
+                self.backend().allocate(class)?
+            }
+        };
+        let full =
+            || Error::device(format!("the device has no room for the {bytes} bytes of {}", what()));
+        memory
+            .map(Arc::new)
+            .ok_or_else(full)
+            .inspect(|_| _ = self.counts.allocations.fetch_add(1, Relaxed))
+    }
+
+    /// Takes back memory from [`Link::allocate`]; queued work may still be using it.
+    pub fn release(&self, memory: Arc<Memory>) {
+        let is_exported = Arc::strong_count(&memory) > 1;
+        let retired = Retired::new(memory, self.timeline.now());
+        if is_exported { retired.free() } else { self.shared.memory.put(retired) }
+    }
+
+    /// Pooled, and on CUDA pinned, unless callers are holding on to too much of that.
+    pub fn host_block(&self, bytes: usize) -> Result<HostBlock> {
+        let (class, is_pinned) =
+            (size_class(bytes).next_multiple_of(4096), self.driver == Driver::Cuda);
+        let allocate = || match is_pinned {
+            true => self.backend().allocate_pinned(class).ok(),
+            false => Some(Box::new(HostBytes::pages(class).ok()?) as Storage),
+        };
+        match self.shared.results.take(class, allocate) {
+            Some((storage, is_zero)) => Ok(HostBlock { storage, is_pinned, is_zero }),
+            None => HostBlock::plain(bytes),
+        }
+    }
+
+    pub fn submit(
+        &self,
+        commands: &[Command],
+        memories: &dyn Memories,
+        recurs: bool,
+    ) -> Result<u64> {
+        let result = self.backend().submit(commands, memories, recurs);
+        let position = self.timeline.advance(commands.len());
+        result.map(|()| position)
+    }
+
+    pub fn zero(&self, memory: &Memory, offset: usize, bytes: usize) -> Result<()> {
+        let (driver, pattern) = (self.driver, Pattern::zero(offset | bytes));
+        let fill = Command::Fill { driver, buffer: BufferId(0), offset, bytes, pattern };
+        self.submit(&[fill][..usize::from(bytes > 0)], &[memory], false).map(drop)
+    }
+
+    pub fn copy(&self, from: &Memory, to: &Memory, to_offset: usize, bytes: usize) -> Result<()> {
+        let (driver, source, target) = (self.driver, (BufferId(0), 0), (BufferId(1), to_offset));
+        let copy = Command::Copy { driver, from: source, to: target, bytes };
+        self.submit(&[copy][..usize::from(bytes > 0)], &[from, to], false).map(drop)
+    }
+
+    pub fn add_to(&self, stats: &mut Stats) {
+        stats.allocations += self.counts.allocations.load(Relaxed);
+        stats.bytes_to_device += self.counts.bytes_to_device.load(Relaxed);
+        stats.bytes_to_host += self.counts.bytes_to_host.load(Relaxed);
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.shared.memory.trim(Some(&self.timeline));
+    }
+}
+
+impl HostBlock {
+    pub fn plain(bytes: usize) -> Result<HostBlock> {
+        Ok(HostBlock {
+            storage: Box::new(HostBytes::zeroed(bytes)?),
+            is_pinned: false,
+            is_zero: true,
+        })
+    }
+}
+
+/// Memory that no named buffer holds, numbered by position.
+impl<const N: usize> Memories for [&Memory; N] {
+    fn get(&self, buffer: BufferId, _place: Place) -> Result<&Memory> {
+        Ok(self[buffer.0 as usize])
+    }
+}

@@ -1,0 +1,121 @@
+//! How far a queue has come. Positions cost nothing; the driver is asked only when someone wants
+//! to know.
+
+use crate::backend::{Backend, Fence};
+use crate::error::Result;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+pub(super) struct Timeline {
+    pub backend: Box<dyn Backend>,
+    queued: AtomicU64,
+    reached: AtomicU64,
+    /// Oldest first.
+    fences: Mutex<VecDeque<(u64, Arc<dyn Fence>)>>,
+}
+
+impl Timeline {
+    pub fn new(backend: Box<dyn Backend>) -> Arc<Timeline> {
+        Arc::new(Timeline {
+            backend,
+            queued: 0.into(),
+            reached: 0.into(),
+            fences: Mutex::default(),
+        })
+    }
+
+    /// To be called after queueing work. Returns the new position.
+    pub fn advance(&self, commands: usize) -> u64 {
+        self.queued.fetch_add(commands as u64, SeqCst) + commands as u64
+    }
+
+    pub fn now(self: &Arc<Self>) -> Event {
+        Event { timeline: Some(self.clone()), position: self.queued.load(SeqCst) }
+    }
+
+    /// Commands queued since the last fence, or since the queue was last seen to be idle.
+    pub fn unfenced(&self) -> u64 {
+        let fenced = self.fences.lock().back().map_or(0, |fence| fence.0);
+        self.queued.load(SeqCst).saturating_sub(fenced.max(self.reached()))
+    }
+
+    pub fn reached(&self) -> u64 {
+        self.reached.load(SeqCst)
+    }
+
+    /// The first fence at or after `position`, which is placed now if there is none.
+    fn fence_for(&self, position: u64) -> Result<(u64, Arc<dyn Fence>)> {
+        let mut fences = self.fences.lock();
+        if let Some(fence) = fences.iter().find(|fence| fence.0 >= position) {
+            return Ok(fence.clone());
+        }
+        let fence = (self.queued.load(SeqCst), Arc::from(self.backend.fence()?));
+        fences.push_back(fence.clone());
+        Ok(fence)
+    }
+
+    /// Places a fence, and waits until at most `ahead` are outstanding. This bounds the driver's
+    /// memory however long a loop runs.
+    pub fn throttle(&self, ahead: usize) -> Result<()> {
+        self.fence_for(self.queued.load(SeqCst))?;
+        let oldest = self.fences.lock().iter().rev().nth(ahead).cloned();
+        oldest.map_or(Ok(()), |(position, fence)| fence.wait().map(|()| self.passed(position)))
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        let position = self.queued.load(SeqCst);
+        self.backend.finish().map(|()| self.passed(position))
+    }
+
+    fn passed(&self, position: u64) {
+        self.reached.fetch_max(position, SeqCst);
+        self.fences.lock().retain(|fence| fence.0 > position);
+    }
+}
+
+/// The end of a launch, and of all that was queued before it.
+#[derive(Clone, Default)]
+pub struct Event {
+    /// `None` if nothing was queued.
+    timeline: Option<Arc<Timeline>>,
+    position: u64,
+}
+
+impl Event {
+    /// Waits for it. A fault in the work before it is reported here.
+    pub fn wait(&self) -> Result<()> {
+        self.check(|fence| fence.wait().map(|()| true)).map(drop)
+    }
+
+    /// Whether it has happened.
+    pub fn done(&self) -> Result<bool> {
+        self.check(|fence| fence.is_passed())
+    }
+
+    fn check(&self, is_passed: impl FnOnce(&dyn Fence) -> Result<bool>) -> Result<bool> {
+        let Some(timeline) = self.pending() else { return Ok(true) };
+        let (position, fence) = timeline.fence_for(self.position)?;
+        Ok(is_passed(&*fence)?.then(|| timeline.passed(position)).is_some())
+    }
+
+    fn pending(&self) -> Option<&Arc<Timeline>> {
+        self.timeline.as_ref().filter(|timeline| timeline.reached() < self.position)
+    }
+
+    /// Whether work queued on `timeline` from now on is known to come after it.
+    pub(super) fn precedes_work_on(&self, timeline: &Arc<Timeline>) -> bool {
+        self.pending().is_none() || self.is_on(timeline)
+    }
+
+    pub(super) fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
+        self.timeline.as_ref().is_some_and(|own| Arc::ptr_eq(own, timeline))
+    }
+}
+
+impl std::fmt::Debug for Event {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Event({})", self.position)
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs your own, unmodified OpenCL C over named buffers, with no host code to write.
+//!
+//! There are three ways in, all on one engine:
+//!
+//! - [`ParallelTask`] calls one kernel like a function, on host arrays.
+//! - [`Workspace`] keeps buffers on the device by name, and records loops.
+//! - [`Pipeline`] runs passes that a JSON file describes.
+//!
+//! The kernel's signature decides every device type. Values are converted or refused, never
+//! reinterpreted, and exactly the work-items asked for run.
+
+mod args;
+mod backend;
+mod data;
+mod engine;
+mod error;
+mod pipeline;
+mod plan;
+mod source;
+mod task;
+mod text;
+mod workspace;
+
+pub use args::{Arg, Args, InOutBuffer, OutputBuffer};
+#[doc(hidden)]
+pub use data::field_type;
+pub use data::{
+    Array, ArrayView, ArrayViewMut, DType, Element, Field, Scalar, Shape, StructType, Value, files,
+};
+pub use engine::{
+    DeviceInfo, DeviceKind, Event, KernelInfo, Program, Stats, Watcher, cache_folder, devices,
+    setup_problems,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use half::f16;
+pub use pipeline::{Pipeline, PipelineOptions, PipelineSource};
+pub use plan::{Driver, Filter, Grid, Local, Params, Sampler, Wrap, round_up};
+pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
+pub use task::{Outputs, ParallelTask, TaskOptions};
+pub use workspace::{Buffer, Loop, Workspace};

@@ -1,0 +1,77 @@
+//! The sources that a pipeline's passes name.
+
+use super::folders::Folders;
+use super::json::{Fields, Json, Node};
+use crate::data::Value;
+use crate::error::{ErrorKind, Result};
+use crate::source::{Library, Snippet, Source, SourceOptions};
+use indexmap::IndexMap;
+
+/// The keys of a pass that [`Sources::add`] reads.
+pub(super) const KEYS: [&str; 8] =
+    ["program", "macros", "functions", "files", "defines", "include", "options", "library"];
+
+/// Each distinct file and set of options once, by a text that tells them apart.
+#[derive(Default)]
+pub(super) struct Sources(IndexMap<String, Source>);
+
+impl Sources {
+    pub fn iter(&self) -> impl Iterator<Item = &Source> {
+        self.0.values()
+    }
+
+    /// Returns the index of the pass's source.
+    pub fn add(&mut self, pass: &Fields, folders: &Folders) -> Result<usize> {
+        let spelt = KEYS.map(|key| pass.get(key).map_or("", |node| node.span.text())).join("\0");
+        if let Some(index) = self.0.get_index_of(&spelt) {
+            return Ok(index);
+        }
+        let path = folders.find(pass.need("program")?)?;
+        let library =
+            pass.get("library").map(|name| Library::new(folders.find(name)?)).transpose()?;
+        let library = library.unwrap_or_default();
+        let each = |key, read: &dyn Fn(&Node) -> Result<Snippet>| -> Result<IndexMap<_, _>> {
+            pass.entries(key)?
+                .iter()
+                .map(|member| Ok((member.key.clone(), read(&member.value)?)))
+                .collect()
+        };
+        let folder = |node: &Node| Ok(folders.base.join(node.text()?));
+        let own_folders = pass.get("include").map_or(&[][..], Node::one_or_more).iter().map(folder);
+        let files =
+            pass.entries("files")?.iter().map(|m| Ok((m.key.clone(), folders.find(&m.value)?)));
+        let options = SourceOptions {
+            macros: each("macros", &|node| snippet(node, &library, &library.macros))?,
+            functions: each("functions", &|node| snippet(node, &library, &library.functions))?,
+            defines: each("defines", &define)?,
+            files: files.collect::<Result<_>>()?,
+            include: own_folders
+                .chain(folders.include.iter().cloned().map(Ok))
+                .collect::<Result<_>>()?,
+            options: pass.get("options").map_or(Ok(""), Node::text)?.into(),
+        };
+        Ok(self.0.insert_full(spelt, Source::from(path).with(options)).0)
+    }
+}
+
+/// `own` are the library's blocks of the marker's own kind, which come first.
+fn snippet(node: &Node, library: &Library, own: &IndexMap<String, Snippet>) -> Result<Snippet> {
+    let text = node.text()?;
+    let snippet = own.get(text).cloned().map_or_else(|| library.block_or_text(text), Ok);
+    let snippet =
+        snippet.map_err(|error| error.with_kind(ErrorKind::Pipeline).at(&node.span, ""))?;
+    // Without escapes the text stands in the file as it is, and errors can point there.
+    let between_quotes = node.span.slice(1..node.span.range.len() - 1);
+    Ok(if between_quotes.text() == snippet.text() { Snippet(between_quotes) } else { snippet })
+}
+
+fn define(node: &Node) -> Result<Snippet> {
+    match &node.json {
+        Json::Text(text) => Ok(text.as_str().into()),
+        Json::Bool(flag) => Ok((*flag).into()),
+        Json::Number(Value::Int(number)) => Ok((*number).into()),
+        Json::Number(Value::Float(number)) => Ok((*number).into()),
+        Json::Null => Ok("".into()),
+        _ => Err(node.expected("text or a number")),
+    }
+}

@@ -1,0 +1,134 @@
+//! What a backend is asked to do. Everything here has been checked.
+
+use super::{BufferId, Driver, Geometry, Kernel, Name, Place, Sampler, Slot};
+use crate::data::{Bytes, Scalar};
+use smallvec::SmallVec;
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Command {
+    Launch(Call),
+    /// Each end is a buffer and an offset in it.
+    Copy {
+        driver: Driver,
+        from: (BufferId, usize),
+        to: (BufferId, usize),
+        bytes: usize,
+    },
+    Fill {
+        driver: Driver,
+        buffer: BufferId,
+        offset: usize,
+        bytes: usize,
+        pattern: Pattern,
+    },
+    /// Brings a buffer's contents to a place where they are stale.
+    Move {
+        buffer: BufferId,
+        from: Place,
+        to: Place,
+        bytes: usize,
+    },
+}
+
+impl Command {
+    /// The driver that can carry it out alone, if one can.
+    pub fn driver(&self) -> Option<Driver> {
+        match self {
+            Command::Launch(call) => Some(call.launch.driver),
+            Command::Copy { driver, .. } | Command::Fill { driver, .. } => Some(*driver),
+            Command::Move { from, to, .. } => {
+                from.driver().filter(|_| from.driver() == to.driver())
+            }
+        }
+    }
+}
+
+/// One, two or four bytes to repeat.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Pattern {
+    /// The pattern, repeated to fill four bytes.
+    pub word: [u8; 4],
+    pub width: usize,
+}
+
+impl Pattern {
+    pub fn new(bytes: &[u8]) -> Pattern {
+        Pattern { word: std::array::from_fn(|i| bytes[i % bytes.len()]), width: bytes.len() }
+    }
+
+    pub fn zero(bytes: usize) -> Pattern {
+        Pattern { word: [0; 4], width: if bytes.is_multiple_of(4) { 4 } else { 1 } }
+    }
+}
+
+/// The part of a launch that is the same in every round of a loop.
+pub(crate) struct Launch {
+    pub kernel: Arc<Kernel>,
+    pub driver: Driver,
+    pub geometry: Geometry,
+    pub(super) bindings: Vec<Binding>,
+    pub(super) label: Option<Name>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Binding {
+    Buffer { slot: Slot, place: Place, may_write: bool },
+    Bytes(Bytes),
+    Counter(Counter, Scalar),
+    Local { bytes: usize },
+    Sampler(Sampler),
+}
+
+/// A value that changes as loops run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Counter {
+    Step,
+    Frame,
+    Time,
+}
+
+/// One round's launch.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub launch: Arc<Launch>,
+    /// What is in each buffer binding's slot this round.
+    pub(super) buffers: SmallVec<[BufferId; 8]>,
+    /// Each counter binding's value.
+    pub(super) counts: SmallVec<[Bytes; 1]>,
+}
+
+pub(crate) enum Argument<'a> {
+    Buffer(BufferId, Place),
+    Bytes(&'a [u8]),
+    Local { bytes: usize },
+    Sampler(Sampler),
+}
+
+impl Call {
+    pub fn arguments(&self) -> impl Iterator<Item = Argument<'_>> {
+        let (mut buffers, mut counts) = (self.buffers.iter(), self.counts.iter());
+        self.launch.bindings.iter().map_while(move |binding| {
+            Some(match binding {
+                Binding::Buffer { place, .. } => Argument::Buffer(*buffers.next()?, *place),
+                Binding::Bytes(bytes) => Argument::Bytes(bytes),
+                Binding::Counter(..) => Argument::Bytes(counts.next()?),
+                Binding::Local { bytes } => Argument::Local { bytes: *bytes },
+                Binding::Sampler(sampler) => Argument::Sampler(*sampler),
+            })
+        })
+    }
+
+    /// The backend's object for this kernel.
+    pub fn handle<T: 'static>(&self) -> Option<&T> {
+        self.launch.kernel.code(self.launch.driver)?.handle.downcast_ref()
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let buffers: Vec<_> = self.buffers.iter().map(|buffer| buffer.0).collect();
+        write!(f, "{}{buffers:?}", self.launch.kernel.signature.name)
+    }
+}

@@ -1,0 +1,57 @@
+//! A compiled kernel, as the planner knows it.
+
+use super::Limits;
+use crate::source::Signature;
+use std::any::Any;
+use std::fmt::{self, Display};
+use std::sync::{Arc, OnceLock};
+
+/// The driver that launches kernels.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Driver {
+    /// OpenCL, on any vendor's device.
+    OpenCl,
+    /// NVIDIA's CUDA driver, which runs the same OpenCL C and can replay loops as graphs.
+    Cuda,
+}
+
+impl Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Driver::Cuda { "CUDA" } else { "OpenCL" })
+    }
+}
+
+/// The text that the compiler accepted.
+pub(crate) struct Unit {
+    pub text: String,
+    pub flags: String,
+}
+
+pub(crate) struct Kernel {
+    pub signature: Signature,
+    pub unit: Arc<Unit>,
+    /// `None` unless the engine uses CUDA; then the code, or why this kernel can't run there.
+    pub cuda: Option<Result<Code, String>>,
+    /// Where CUDA is used, this is loaded only when a plan needs it.
+    pub opencl: OnceLock<Code>,
+}
+
+/// A kernel in one driver.
+pub(crate) struct Code {
+    pub limits: Limits,
+    /// The backend's own object.
+    pub handle: Box<dyn Any + Send + Sync>,
+}
+
+impl Kernel {
+    pub fn code(&self, driver: Driver) -> Option<&Code> {
+        match driver {
+            Driver::OpenCl => self.opencl.get(),
+            Driver::Cuda => self.cuda.as_ref()?.as_ref().ok(),
+        }
+    }
+
+    pub fn why_not_cuda(&self) -> Option<&str> {
+        self.cuda.as_ref()?.as_ref().err().map(String::as_str)
+    }
+}

@@ -1,0 +1,31 @@
+//! From steps over named buffers to commands for a device. Pure: no driver, clock or global.
+//!
+//! [`bind`] checks [`Step`]s against the [`Resources`] and gives a [`Plan`]; [`schedule`] unrolls
+//! the plan into batches of [`Command`]s, with the transfers that keep each buffer current.
+
+mod bind;
+mod command;
+mod explain;
+mod geometry;
+mod kernel;
+mod reach;
+mod resources;
+mod schedule;
+mod step;
+mod typing;
+
+pub(crate) use bind::{Plan, Scope, bind, driver_for, fill_pattern};
+pub(crate) use command::{Argument, Call, Command, Pattern};
+pub(crate) use explain::explain;
+pub(crate) use geometry::{Geometry, Limits, Part};
+pub use geometry::{Grid, round_up};
+pub use kernel::Driver;
+pub(crate) use kernel::{Code, Kernel, Unit};
+pub(crate) use resources::{BufferId, ImageFormat, Place, Resource, Resources, Slot, Typing};
+pub(crate) use schedule::{Sink, schedule};
+pub(crate) use step::{Action, Name, Operand, Rounds, Step};
+pub use step::{Filter, Local, Params, Sampler, Wrap};
+pub(crate) use typing::{layout_for, refusal};
+
+#[cfg(test)]
+mod tests;

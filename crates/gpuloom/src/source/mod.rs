@@ -1,0 +1,27 @@
+//! Text in, text and facts out: markers, includes, the source map and signatures. What only the
+//! device compiler can know is put to it as a small program, through [`Compiler`].
+
+mod declarations;
+mod expanded;
+pub(crate) mod expression;
+mod lexer;
+mod library;
+mod log;
+mod macros;
+mod mapped;
+mod markers;
+mod options;
+mod preprocess;
+mod probe;
+mod signature;
+mod usage;
+
+pub(crate) use expanded::Expanded;
+pub use library::Library;
+pub use options::{Snippet, Source, SourceOptions};
+pub(crate) use probe::{Compiler, Probe};
+pub(crate) use signature::{GroupUse, ImageKind, ParamKind, Signature, Texel};
+pub use signature::{Param, Space};
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,221 @@
+//! What a kernel does, through every function that it calls. Where the tokens leave doubt, the
+//! answer is the one that is always safe.
+
+use super::declarations::{Base, Declarations, Function};
+use super::lexer::Kind;
+use super::{GroupUse, Texel};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const MAX_CALL_DEPTH: usize = 64;
+
+#[derive(Default, Clone, Copy)]
+pub(super) struct Behaviour {
+    pub group_use: GroupUse,
+    pub reads_extent: bool,
+    pub prints: bool,
+    pub loops_or_contends: bool,
+}
+
+/// What happens to a pointer or an image.
+#[derive(Default, Clone, Copy)]
+pub(super) struct Access {
+    pub may_write: bool,
+    /// Another pointer may be made from it.
+    pub may_escape: bool,
+    pub texel: Option<Texel>,
+}
+
+const ANYTHING: Access = Access { may_write: true, may_escape: true, texel: None };
+
+impl Access {
+    fn or(self, other: Access) -> Access {
+        Access {
+            may_write: self.may_write || other.may_write,
+            may_escape: self.may_escape || other.may_escape,
+            texel: self.texel.or(other.texel),
+        }
+    }
+}
+
+pub(super) struct Usage<'a> {
+    source: &'a Declarations,
+    /// Overloads share a name.
+    by_name: FxHashMap<&'a str, Vec<usize>>,
+    /// For each function: what its own body does, and the functions that it names.
+    own: Vec<(Behaviour, FxHashSet<usize>)>,
+    accesses: FxHashMap<(usize, usize), Access>,
+}
+
+impl<'a> Usage<'a> {
+    pub fn new(source: &'a Declarations) -> Self {
+        let mut by_name = FxHashMap::<_, Vec<_>>::default();
+        for (index, function) in source.functions.iter().enumerate() {
+            by_name.entry(&*function.name.text).or_default().push(index);
+        }
+        let own = source.functions.iter().map(|function| {
+            let (mut behaviour, mut callees) = (Behaviour::default(), FxHashSet::default());
+            for token in
+                source.tokens[function.body.clone()].iter().filter(|t| t.kind == Kind::Name)
+            {
+                behaviour.note(&token.text);
+                callees.extend(by_name.get(&*token.text).into_iter().flatten().copied());
+            }
+            (behaviour, callees)
+        });
+        Self { source, own: own.collect(), by_name, accesses: FxHashMap::default() }
+    }
+
+    /// `function` and all that it calls, directly or not.
+    pub fn reachable(&self, function: usize) -> Vec<usize> {
+        let (mut found, mut seen) = (vec![function], FxHashSet::from_iter([function]));
+        let mut next = 0;
+        while let Some(&caller) = found.get(next) {
+            found.extend(self.own[caller].1.iter().filter(|&&callee| seen.insert(callee)));
+            next += 1;
+        }
+        found
+    }
+
+    pub fn behaviour(&self, functions: &[usize]) -> Behaviour {
+        functions.iter().map(|&index| self.own[index].0).fold(Behaviour::default(), |a, b| {
+            Behaviour {
+                group_use: a.group_use.max(b.group_use),
+                reads_extent: a.reads_extent || b.reads_extent,
+                prints: a.prints || b.prints,
+                loops_or_contends: a.loops_or_contends || b.loops_or_contends,
+            }
+        })
+    }
+
+    /// `const` is not trusted, since C lets it be cast or assigned away. Instead a pointer counts
+    /// as read-only if each mention of it is plainly a read.
+    pub fn access(&mut self, function: usize, param: usize) -> Access {
+        self.access_at(function, param, 0)
+    }
+
+    fn access_at(&mut self, index: usize, param: usize, depth: usize) -> Access {
+        let (source, function) = (self.source, &self.source.functions[index]);
+        if let Some(&known) = self.accesses.get(&(index, param)) {
+            return known;
+        } else if depth > MAX_CALL_DEPTH || param >= function.params.len() {
+            return ANYTHING;
+        }
+        self.accesses.insert((index, param), ANYTHING);
+        let mut access = Access::default();
+        // The open brackets around a token, each with the number of commas seen in it so far.
+        let mut enclosing: Vec<(usize, usize)> = Vec::new();
+        for at in function.body.clone() {
+            match source.text(at) {
+                "(" | "[" | "{" => enclosing.push((at, 0)),
+                ")" | "]" | "}" => drop(enclosing.pop()),
+                "," => enclosing.last_mut().into_iter().for_each(|group| group.1 += 1),
+                "asm" | "__asm" | "__asm__" => access = access.or(ANYTHING),
+                name if *name == *function.params[param].name
+                    && !matches!(source.text(at - 1), "." | "->") =>
+                {
+                    let mention = match source.text(at + 1) {
+                        "[" | "->" => self.indexed(function, param, at),
+                        _ => self.passed(at, enclosing.last().copied(), depth),
+                    };
+                    access = access.or(mention);
+                }
+                _ => {}
+            }
+        }
+        self.accesses.insert((index, param), access);
+        access
+    }
+
+    /// What happens to the element that the pointer at `at` selects.
+    fn indexed(&self, function: &Function, param: usize, at: usize) -> Access {
+        let source = self.source;
+        // Part of an element may be an array, which turns into a pointer unannounced.
+        let ctype = &function.params[param].ctype;
+        if ctype.array_axes > 0 || self.holds_array(&ctype.base, 0) {
+            return ANYTHING;
+        }
+        let (mut before, mut after) = (at - 1, at + 1);
+        loop {
+            match source.text(after) {
+                "[" => after = source.skip(after),
+                "." | "->" => after += 2,
+                ")" if source.partners[after] == before => {
+                    (before, after) = (before - 1, after + 1)
+                }
+                _ => break,
+            }
+        }
+        let follows_operand =
+            || source.tokens[before - 1].kind == Kind::Number || source.text(before - 1) == "]";
+        if source.text(before) == "&" && !follows_operand() {
+            return ANYTHING;
+        }
+        let next = source.text(after);
+        let may_write = matches!(source.text(before), "++" | "--")
+            || matches!(next, "++" | "--")
+            || next.ends_with('=') && !matches!(next, "==" | "!=" | "<=" | ">=");
+        Access { may_write, ..Access::default() }
+    }
+
+    fn holds_array(&self, base: &Base, depth: usize) -> bool {
+        let Base::Struct(index) = base else { return false };
+        depth > 4
+            || (self.source.structs[*index].members.iter())
+                .any(|m| m.ctype.array_axes > 0 || self.holds_array(&m.ctype.base, depth + 1))
+    }
+
+    /// What happens to the pointer or image at `at`, which is not indexed there.
+    fn passed(&mut self, at: usize, enclosing: Option<(usize, usize)>, depth: usize) -> Access {
+        let source = self.source;
+        let starts_argument = matches!(source.text(at - 1), "(" | ",");
+        let Some((open, position)) = enclosing.filter(|_| starts_argument) else { return ANYTHING };
+        if source.text(open) != "(" || !matches!(source.text(at + 1), "," | ")" | "+") {
+            return ANYTHING;
+        }
+        let callee = source.text(open - 1);
+        if let Some(overloads) = self.by_name.get(callee).cloned() {
+            let each =
+                overloads.into_iter().map(|index| self.access_at(index, position, depth + 1));
+            return each.fold(Access::default(), Access::or);
+        }
+        let texel = match callee.rsplit_once("_image") {
+            Some((_, "f" | "h")) => Some(Texel::Float),
+            Some((_, "i")) => Some(Texel::Signed),
+            Some((_, "ui")) => Some(Texel::Unsigned),
+            _ => None,
+        };
+        let reads = ["vload", "read_image", "get_image_", "prefetch"];
+        let may_write = !reads.iter().any(|prefix| callee.starts_with(prefix));
+        Access { may_write, may_escape: may_write || callee.starts_with("vloada"), texel }
+    }
+}
+
+impl Behaviour {
+    fn note(&mut self, name: &str) {
+        let group_use = match name {
+            "barrier" | "local" | "__local" => GroupUse::Cooperates,
+            _ if name.starts_with("work_group_") || name.starts_with("async_work_group_") => {
+                GroupUse::Cooperates
+            }
+            "get_local_id"
+            | "get_local_size"
+            | "get_local_linear_id"
+            | "get_group_id"
+            | "get_num_groups"
+            | "get_enqueued_local_size"
+            | "asm"
+            | "__asm"
+            | "__asm__" => GroupUse::Ids,
+            _ if name.contains("sub_group") || name.starts_with("__nvvm") => GroupUse::Ids,
+            _ if name.starts_with("__builtin_amdgcn") => GroupUse::Ids,
+            _ => GroupUse::Blind,
+        };
+        self.group_use = self.group_use.max(group_use);
+        self.reads_extent |=
+            matches!(name, "get_global_size" | "get_global_offset" | "get_global_linear_id");
+        self.prints |= name == "printf";
+        self.loops_or_contends |= matches!(name, "for" | "while" | "goto")
+            || name.starts_with("atom_")
+            || name.starts_with("atomic_");
+    }
+}
