@@ -18,6 +18,8 @@ mod pipeline;
 mod plan;
 mod source;
 mod task;
+#[cfg(test)]
+mod testing;
 mod text;
 mod workspace;
 

@@ -36,7 +36,8 @@ impl Simulation {
 
         // Rows of three float64s; the kernels get them as padded `float3`s.
         let scattered = |i: usize| 2.2 * ((i * i) as f64).sin();
-        let velocities: Vec<[f64; 3]> = (0..ATOMS).map(|i| [0, 1, 2].map(|k| scattered(3 * i + k))).collect();
+        let velocities: Vec<[f64; 3]> =
+            (0..ATOMS).map(|i| [0, 1, 2].map(|k| scattered(3 * i + k))).collect();
         ws.set("vel", &velocities)?;
         ws.create_buffer("pos", (ATOMS, 3), Scalar::F32)?;
         ws.create_buffer("force", (ATOMS, 3), Scalar::F32)?;
@@ -47,7 +48,9 @@ impl Simulation {
         ws.launch("forces", ATOMS, args![])?;
         let step = ws.record(|ws| {
             let velocity_verlet = ["kick", "drift", "forces", "kick"];
-            velocity_verlet.iter().try_for_each(|kernel| ws.launch(kernel, ATOMS, args![]).map(drop))
+            velocity_verlet
+                .iter()
+                .try_for_each(|kernel| ws.launch(kernel, ATOMS, args![]).map(drop))
         })?;
         Ok(Simulation { workspace: ws, step })
     }

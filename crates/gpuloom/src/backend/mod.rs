@@ -100,12 +100,16 @@ pub struct Memory {
     /// Unlike a handle, never used twice.
     id: u64,
     /// Frees the memory when dropped.
-    _owner: Box<dyn Any + Send + Sync>,
+    owner: Box<dyn Any + Send + Sync>,
 }
 
 impl Memory {
     pub fn new(handle: usize, bytes: usize, owner: impl Any + Send + Sync) -> Memory {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Memory { handle, bytes, id: NEXT_ID.fetch_add(1, Relaxed), _owner: Box::new(owner) }
+        Memory { handle, bytes, id: NEXT_ID.fetch_add(1, Relaxed), owner: Box::new(owner) }
+    }
+
+    fn owner<T: Any>(&self) -> Option<&T> {
+        self.owner.downcast_ref()
     }
 }

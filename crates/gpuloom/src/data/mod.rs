@@ -26,3 +26,6 @@ pub use view::{ArrayView, ArrayViewMut, Shape};
 
 /// Why a value doesn't fit a type, as a clause for the caller to put in an error.
 pub(crate) type Mismatch = String;
+
+#[cfg(test)]
+mod tests;

@@ -43,8 +43,7 @@ impl Links {
                 )
             }
         };
-        let (timeline, shared) = (Timeline::new(backend), Shared::of(key, memory));
-        Ok(slot.get_or_init(|| Link { driver, timeline, shared, counts: Counts::default() }))
+        Ok(slot.get_or_init(|| Link::new(driver, backend, key, memory)))
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Link> {
@@ -99,6 +98,12 @@ pub(super) struct HostBlock {
 }
 
 impl Link {
+    /// Links with the same `key` share their pools.
+    pub fn new(driver: Driver, backend: Box<dyn Backend>, key: usize, device_bytes: usize) -> Link {
+        let (timeline, shared) = (Timeline::new(backend), Shared::of(key, device_bytes));
+        Link { driver, timeline, shared, counts: Counts::default() }
+    }
+
     pub fn backend(&self) -> &dyn Backend {
         &*self.timeline.backend
     }

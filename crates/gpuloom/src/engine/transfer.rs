@@ -178,3 +178,50 @@ impl Link {
         Ok(array)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::opencl::Queue;
+    use crate::data::Scalar;
+    use crate::plan::Driver;
+
+    /// A link that takes the path of a discrete GPU on any device.
+    fn staged_link() -> Link {
+        let device = super::super::devices::choose(None).unwrap().opencl().unwrap();
+        let mut queue = Queue::new(device).unwrap();
+        queue.shares_host_memory = false;
+        Link::new(Driver::OpenCl, Box::new(queue), 0, device.memory)
+    }
+
+    #[test]
+    fn arrays_of_any_size_pass_through_a_bounded_ring() {
+        let link = staged_link();
+        for (rows, columns) in [(3, 5), (700, 501), (2003, 1201)] {
+            let values: Vec<f64> = (0..rows * columns).map(|i| i as f64).collect();
+            let columnwise = ArrayView::new(&values, (rows, columns)).unwrap().transposed();
+            let narrowing =
+                Layout::new(columnwise.dtype(), columnwise.shape(), &Scalar::F32.into()).unwrap();
+            let memory = link.allocate(4 * values.len() + 64, &String::new).unwrap();
+            link.upload(&columnwise, &narrowing, &memory, 64).unwrap();
+
+            let floats = Strided::dense(Scalar::F32.into(), values.len().into());
+            let stored =
+                link.download_new(&memory, 64, &Layout::own(&floats.dtype), floats).unwrap();
+            let expected = (0..values.len()).map(|i| (i % rows * columns + i / rows) as f32);
+            assert!(stored.as_slice::<f32>().unwrap().iter().copied().eq(expected));
+
+            let mut returned = vec![-1.0; values.len()];
+            let mut target =
+                ArrayViewMut::new(&mut returned, (rows, columns)).unwrap().transposed();
+            link.download(&memory, 64, &narrowing, &mut target).unwrap();
+            assert!(returned == values);
+        }
+        let large = Array::zeros(300 << 20, Scalar::U8).unwrap();
+        let memory = link.allocate(300 << 20, &String::new).unwrap();
+        link.upload(&(&large).into(), &Layout::own(large.dtype()), &memory, 0).unwrap();
+        link.timeline.finish().unwrap();
+        let staged: usize = link.shared.ring.idle.lock().iter().map(Stage::capacity).sum();
+        assert!((1..=128 << 20).contains(&staged), "{staged}");
+    }
+}

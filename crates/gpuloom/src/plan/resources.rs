@@ -41,6 +41,7 @@ pub(crate) struct ImageFormat {
     /// Width, height and depth; the depth of a 2-D image is 1.
     pub sides: [usize; 3],
     pub axes: u8,
+    /// In a buffer, three take the room of four.
     pub channels: usize,
     pub scalar: Scalar,
     pub texel: Texel,
@@ -126,7 +127,7 @@ impl Resource {
         ImageFormat {
             sides: [0, 1, 2].map(|axis| extent.iter().rev().nth(axis).copied().unwrap_or(1)),
             axes,
-            channels: channels.first().map_or(1, |count| count.next_power_of_two()),
+            channels: channels.first().copied().unwrap_or(1),
             scalar: self.layout.element.leaves()[0].scalar,
             texel,
         }

@@ -111,11 +111,14 @@ impl<'a> Typist<'a> {
             Typing::Untyped | Typing::Settled => false,
         };
         if !is_free && !wanted.agrees_with(&resource.layout) {
-            let held = match resource.typing {
-                Typing::Untyped => "untyped bytes".into(),
-                _ => format!("`{}`", resource.layout.element.opencl_name()),
+            let held = match (&resource.layout.element, &wanted.element) {
+                _ if resource.typing == Typing::Untyped => "untyped bytes".into(),
+                (DType::Struct(_), DType::Struct(_)) => {
+                    "structs whose fields have other types or places".into()
+                }
+                (element, _) => format!("`{}`", element.opencl_name()),
             };
-            return Err(format!("but buffer `{name}` holds {held} on the device"));
+            return Err(format!("but on the device buffer `{name}` holds {held}"));
         }
         let resource = self.settled.entry(buffer).or_insert_with(|| self.resources[buffer].clone());
         if is_free {

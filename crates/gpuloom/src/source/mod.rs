@@ -24,4 +24,4 @@ pub(crate) use signature::{GroupUse, ImageKind, ParamKind, Signature, Texel};
 pub use signature::{Param, Space};
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;

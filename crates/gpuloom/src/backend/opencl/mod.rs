@@ -1,6 +1,7 @@
 //! OpenCL 1.2, on any vendor's device.
 
 mod device;
+mod image;
 mod memory;
 mod program;
 mod queue;

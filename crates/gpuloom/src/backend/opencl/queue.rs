@@ -1,6 +1,7 @@
 //! An in-order command queue.
 
 use super::device::{Device, number};
+use super::image::{self, Image};
 use super::memory::{self, Mapping};
 use super::program::{Kernel, Program};
 use super::status::{Owned, Status, failure};
@@ -26,6 +27,8 @@ pub struct Queue {
     context: Arc<Owned>,
     queue: Arc<Owned>,
     largest_buffer: usize,
+    /// Tests clear it, to take the staged path on a CPU.
+    pub shares_host_memory: bool,
     samplers: Mutex<HashMap<Sampler, Owned>>,
 }
 
@@ -44,7 +47,14 @@ impl Queue {
             Owned::new(raw.during("create a queue")?, cl::release_command_queue)
         };
         let largest_buffer = device.ask::<u64>(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize;
-        Ok(Queue { device, context, queue: queue.into(), largest_buffer, samplers: <_>::default() })
+        Ok(Queue {
+            device,
+            context,
+            queue: queue.into(),
+            largest_buffer,
+            shares_host_memory: device.shares_host_memory,
+            samplers: <_>::default(),
+        })
     }
 
     /// Runs one work-item of a kernel whose only parameter is `output`, which starts as zeros.
@@ -120,7 +130,7 @@ impl Queue {
         Ok(match self.samplers.lock().entry(sampler) {
             Entry::Occupied(known) => known.get().raw,
             Entry::Vacant(place) => {
-                place.insert(memory::create_sampler(&self.context, sampler)?).raw
+                place.insert(image::create_sampler(&self.context, sampler)?).raw
             }
         } as usize)
     }
@@ -151,7 +161,7 @@ impl Queue {
     }
 
     fn run(&self, command: &Command, memories: &dyn Memories) -> Result<()> {
-        let (queue, origin) = (self.queue.raw, [0usize; 3]);
+        let queue = self.queue.raw;
         let handle =
             |buffer, place| memories.get(buffer, place).map(|memory| memory.handle as cl_mem);
         match *command {
@@ -169,35 +179,12 @@ impl Queue {
                 .during("copy a buffer")
             }
             Command::Move { buffer, from, to, .. } => {
-                let (source, target) = (handle(buffer, from)?, handle(buffer, to)?);
-                let image = memories.get(buffer, if to == Place::OPENCL { from } else { to })?;
-                let region = memory::image_region(image);
-                let (origin, region) = (origin.as_ptr(), region.as_ptr());
-                // SAFETY: origin and region hold three numbers each, and the driver checks them.
-                forget(unsafe {
-                    match to {
-                        Place::OPENCL => cl::enqueue_copy_image_to_buffer(
-                            queue,
-                            source,
-                            target,
-                            origin,
-                            region,
-                            0,
-                            0,
-                            null(),
-                        ),
-                        _ => cl::enqueue_copy_buffer_to_image(
-                            queue,
-                            source,
-                            target,
-                            0,
-                            origin,
-                            region,
-                            0,
-                            null(),
-                        ),
-                    }
-                })
+                let (source, target) = (memories.get(buffer, from)?, memories.get(buffer, to)?);
+                match (source.owner::<Image>(), target.owner::<Image>()) {
+                    (Some(image), _) => image.store(&self.queue, target),
+                    (_, Some(image)) => image.load(&self.queue, source),
+                    _ => Err(code::CL_INVALID_MEM_OBJECT),
+                }
                 .during("copy an image")
             }
         }
@@ -220,7 +207,7 @@ impl Backend for Queue {
     }
 
     fn shares_host_memory(&self) -> bool {
-        self.device.shares_host_memory
+        self.shares_host_memory
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Memory>> {
@@ -229,7 +216,7 @@ impl Backend for Queue {
                 // GPU drivers put off allocating until first use; this finds a shortage now.
                 let (buffer, flags) =
                     (memory.handle as cl_mem, mem::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
-                if !self.device.shares_host_memory {
+                if !self.shares_host_memory {
                     // SAFETY: the list holds one buffer.
                     forget(unsafe {
                         cl::enqueue_migrate_mem_object(self.queue.raw, 1, &buffer, flags, 0, null())
@@ -245,7 +232,7 @@ impl Backend for Queue {
     }
 
     fn allocate_image(&self, format: &ImageFormat) -> Result<Memory> {
-        memory::create_image(&self.context, format)
+        Image::create(&self.context, format)
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage> {

@@ -1,0 +1,99 @@
+//! The Rust side of `./dev bench`. `speed ROW SIZE` checks one row's result, times it, and prints
+//! the median in seconds.
+
+use gpuloom::{
+    Array, ArrayView, OutputBuffer, ParallelTask, Result, Scalar, TaskOptions, Workspace, args,
+};
+use std::time::{Duration, Instant};
+
+const KERNELS: &str = include_str!("../../../bench/kernels.cl");
+const ITEMS: usize = 4096;
+const DT: f32 = 0.01;
+
+fn main() -> Result<()> {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let [row, size] = &words[..] else {
+        eprintln!("run `./dev bench` instead");
+        return Ok(());
+    };
+    let size = size.parse().expect("the size is a number");
+    let seconds = match row.as_str() {
+        "step_loop" => steps(size, "drift", true),
+        "step_loop_counted" => steps(size, "timed_drift", true),
+        "eager_launch" => steps(size, "drift", false),
+        "one_call" => one_call(size),
+        "convert_upload" => convert_upload(size),
+        _ => panic!("there is no row `{row}`"),
+    };
+    println!("{}", seconds?);
+    Ok(())
+}
+
+/// As `median_time` in `bench/timing.py`.
+fn median_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+    (0..3).try_for_each(|_| work())?;
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 5 || started.elapsed() < Duration::from_millis(500) {
+        let start = Instant::now();
+        work()?;
+        times.push(start.elapsed().as_secs_f64());
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
+}
+
+fn steps(count: usize, last_kernel: &str, is_recorded: bool) -> Result<f64> {
+    let mut x: Vec<f64> = (0..ITEMS).map(|i| (0.1 * i as f64).sin()).collect();
+    let mut ws = Workspace::new()?;
+    ws.load(KERNELS)?;
+    ws.set("x", &x)?;
+    ws.create_buffer("v", ITEMS, Scalar::F32)?;
+    ws.create_buffer("force", ITEMS, Scalar::F32)?;
+    ws.params.set("dt", DT);
+    let step = |ws: &mut Workspace| {
+        ["pull", "kick", last_kernel]
+            .iter()
+            .try_for_each(|kernel| ws.launch(kernel, ITEMS, args![]).map(drop))
+    };
+    let recorded = ws.record(step)?;
+    let run = |ws: &mut Workspace| {
+        match is_recorded {
+            true => drop(recorded.run(ws, count as u64)?),
+            false => (0..count).try_for_each(|_| step(ws))?,
+        }
+        ws.finish()
+    };
+
+    run(&mut ws)?;
+    let mut v = vec![0.0; ITEMS];
+    for _ in 0..count {
+        (0..ITEMS).for_each(|i| {
+            v[i] += f64::from(DT) * (x[(i + 1) % ITEMS] + x[(i + ITEMS - 1) % ITEMS] - 2.0 * x[i])
+        });
+        (0..ITEMS).for_each(|i| x[i] += f64::from(DT) * v[i]);
+    }
+    assert!(ws.download("x")?.as_slice::<f64>()?.iter().zip(&x).all(|(a, b)| (a - b).abs() < 1e-3));
+    median_time(|| run(&mut ws))
+}
+
+fn one_call(n: usize) -> Result<f64> {
+    let [x, y] = [1000, 7].map(|period| (0..n).map(|i| (i % period) as f32).collect::<Vec<_>>());
+    let task = ParallelTask::with(KERNELS, TaskOptions { kernel: Some("axpy"), device: None })?;
+    let call = || task.execute::<Array>(n, args![2.0, &x, &y, OutputBuffer::new(n)]);
+    assert!((0..n).map(|i| 2.0 * x[i] + y[i]).eq(call()?.as_slice::<f32>()?.iter().copied()));
+    median_time(|| call().map(drop))
+}
+
+fn convert_upload(side: usize) -> Result<f64> {
+    let values: Vec<f64> = (0..side * side).map(|i| (i % 9973) as f64).collect();
+    let rows = Array::copy_of(ArrayView::new(&values, (side, side))?)?;
+    let mut ws = Workspace::new()?;
+    ws.create_buffer("columns", (side, side), Scalar::F32)?;
+    let upload = |ws: &mut Workspace| {
+        ws.upload("columns", ArrayView::from(&rows).transposed(), 0).and(ws.finish())
+    };
+    upload(&mut ws)?;
+    let expected = (0..side * side).map(|i| values[i % side * side + i / side] as f32);
+    assert!(expected.eq(ws.download("columns")?.as_slice::<f32>()?.iter().copied()));
+    median_time(|| upload(&mut ws))
+}
