@@ -1,6 +1,7 @@
 //! The arguments of a launch, by position or by name.
 
 use crate::data::{Array, ArrayView, ArrayViewMut, DType, Element, Shape, Value};
+use crate::engine::DeviceArray;
 use crate::error::{Error, Result, quoted_list};
 use crate::plan::{Local, Name, Operand, Sampler, refusal};
 use crate::source::{Param, ParamKind, Signature};
@@ -32,6 +33,7 @@ pub struct Arg<'a>(pub(crate) Given<'a>);
 pub(crate) enum Given<'a> {
     Operand(Operand),
     Array(ArrayView<'a>),
+    OnDevice(&'a DeviceArray),
     InOut(InOutBuffer<'a>),
     Output(OutputBuffer),
 }
@@ -61,12 +63,22 @@ impl OutputBuffer {
 }
 
 /// An array that the kernel reads, and that is updated in place.
-pub struct InOutBuffer<'a>(pub(crate) ArrayViewMut<'a>);
+pub struct InOutBuffer<'a>(pub(crate) Updated<'a>);
+
+pub(crate) enum Updated<'a> {
+    Host(ArrayViewMut<'a>),
+    Device(&'a DeviceArray),
+}
 
 impl<'a> InOutBuffer<'a> {
     /// Wraps a mutable slice, vector, [`Array`] or view.
     pub fn new(array: impl Into<ArrayViewMut<'a>>) -> Self {
-        Self(array.into())
+        Self(Updated::Host(array.into()))
+    }
+
+    /// Wraps an array that is on a device.
+    pub fn on_device(array: &'a DeviceArray) -> Self {
+        Self(Updated::Device(array))
     }
 }
 
@@ -124,7 +136,16 @@ impl<'a> Args<'a> {
     }
 }
 
-impl Given<'_> {
+impl<'a> Given<'a> {
+    /// The device array that it is, if it is one, and whether that is to be updated.
+    pub(crate) fn on_device(&self) -> Option<(&'a DeviceArray, bool)> {
+        match self {
+            Given::OnDevice(array) => Some((array, false)),
+            Given::InOut(InOutBuffer(Updated::Device(array))) => Some((array, true)),
+            _ => None,
+        }
+    }
+
     /// An array that stands for a vector or a struct becomes its value.
     pub(crate) fn suited_to(self, param: &Param) -> Self {
         match (self, &param.kind) {
@@ -162,6 +183,7 @@ arg_from! {
     [] OutputBuffer => Given::Output;
     [] InOutBuffer<'a> => Given::InOut;
     [] ArrayView<'a> => Given::Array;
+    [] &'a DeviceArray => Given::OnDevice;
     [] &'a Array => |array| Given::Array(array.into());
     [] &'a [bool] => |array| Given::Array(array.into());
     [T: Element] &'a [T] => |array| Given::Array(array.into());

@@ -1,9 +1,9 @@
 //! One kernel, called like a function.
 
-use crate::args::{Args, Given};
+use crate::args::{Args, Given, InOutBuffer, Updated};
 use crate::data::{Array, Element};
 use crate::engine::{DeviceInfo, Engine, KernelInfo, Passed, Program, Stats};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted_list};
 use crate::plan::{Grid, Kernel, Operand, refusal};
 use crate::source::Source;
 use parking_lot::Mutex;
@@ -59,49 +59,105 @@ impl ParallelTask {
     /// come back in parameter order, as whichever of the [`Outputs`] the caller asks for.
     pub fn execute<R: Outputs>(&self, grid: impl Into<Grid>, args: Args) -> Result<R> {
         let signature = &self.kernel.signature;
-        let mut operands = Vec::with_capacity(signature.params.len());
-        let (mut arrays, mut missing) = (Vec::with_capacity(operands.capacity()), Vec::new());
+        let given = args.by_position(signature)?;
+        self.check_call(&given, R::COUNT)?;
+        let mut engine = self.engine.lock();
+
+        // A device array that can't be used where it is takes part as a copy on the host.
+        let on_device: Vec<_> = given.iter().flatten().filter_map(Given::on_device).collect();
+        let mut mirrors = Vec::new();
+        for (position, param) in signature.params.iter().enumerate() {
+            let Some((array, is_updated)) = given[position].as_ref().and_then(Given::on_device)
+            else {
+                continue;
+            };
+            let twins = on_device
+                .iter()
+                .filter(|other| other.1 && other.0.cuda_address() == array.cuda_address());
+            if is_updated && twins.filter(|other| other.0.may_overlap(array)).count() > 1 {
+                return Err(refusal(
+                    signature,
+                    param,
+                    "but its array is updated through another parameter too",
+                ));
+            } else if !engine.takes_in_place(&self.kernel, param, array) {
+                mirrors.push((position, array.to_host()?, is_updated.then_some(array)));
+            }
+        }
+
+        let (mut operands, mut arrays) =
+            (Vec::with_capacity(given.len()), Vec::with_capacity(given.len()));
+        let mut stand_ins = mirrors.iter_mut().peekable();
         for (position, (given, param)) in
-            args.by_position(signature)?.into_iter().zip(&signature.params).enumerate()
+            given.into_iter().flatten().zip(&signature.params).enumerate()
         {
-            let passed = match given.map(|given| given.suited_to(param)) {
-                Some(Given::Array(view)) => Passed::In(view),
-                Some(Given::InOut(array)) => Passed::InOut(array.0),
-                Some(Given::Output(output)) => Passed::Out(output.shape, output.dtype),
-                Some(Given::Operand(Operand::Named(name) | Operand::Viewed(name, _))) => {
-                    return Err(refusal(signature, param, &format!("given the name `{name}`")));
+            let given = match stand_ins.next_if(|mirror| mirror.0 == position) {
+                Some((_, mirror, Some(_))) => Given::InOut(InOutBuffer::new(mirror)),
+                Some((_, mirror, None)) => Given::Array((&*mirror).into()),
+                None => given,
+            };
+            let passed = match given.suited_to(param) {
+                Given::Array(view) => Passed::In(view),
+                Given::OnDevice(array) => {
+                    let is_updated_too =
+                        on_device.iter().any(|other| other.1 && other.0.may_overlap(array));
+                    Passed::Resident { array, is_copied: param.may_write || is_updated_too }
                 }
-                Some(Given::Operand(operand)) => {
+                Given::InOut(InOutBuffer(Updated::Host(view))) => Passed::InOut(view),
+                Given::InOut(InOutBuffer(Updated::Device(array))) => {
+                    Passed::Resident { array, is_copied: false }
+                }
+                Given::Output(output) => Passed::Out(output.shape, output.dtype),
+                Given::Operand(operand) => {
                     operands.push(operand);
-                    continue;
-                }
-                None => {
-                    missing.push(&param.name);
                     continue;
                 }
             };
             arrays.push((position, passed));
             operands.push(Operand::Implicit);
         }
-        let refuse = |why: String| {
-            Error::argument(format!("kernel `{}` {why}", signature.name)).at(&signature.span, "")
-        };
-        let outputs = arrays.iter().filter(|array| matches!(array.1, Passed::Out(..))).count();
-        if !missing.is_empty() {
-            return Err(refuse(format!(
-                "has no argument for {}",
-                crate::error::quoted_list(missing)
-            )));
-        } else if !signature.prints && arrays.iter().all(|array| matches!(array.1, Passed::In(_))) {
-            return Err(refuse("is given no output, so the call would have no effect".into())
-                .help("pass an `OutputBuffer`, or an `InOutBuffer` to update an array in place"));
-        } else if let Some(expected) = R::COUNT.filter(|&count| count != outputs) {
-            return Err(refuse(format!(
-                "is given {outputs} outputs, but the result's type holds {expected}"
-            )));
+        let outputs = engine.call(&self.kernel, grid.into(), operands, arrays)?;
+        for (_, mirror, updated) in &mirrors {
+            updated.iter().try_for_each(|array| array.store(mirror))?;
         }
-        let outputs = self.engine.lock().call(&self.kernel, grid.into(), operands, arrays)?;
         R::take(&mut outputs.into_iter())
+    }
+
+    /// Refuses a call that lacks an argument, or that doesn't give `wanted` outputs.
+    fn check_call(&self, given: &[Option<Given>], wanted: Option<usize>) -> Result<()> {
+        let signature = &self.kernel.signature;
+        let refuse = |why: String| {
+            Err(Error::argument(format!("kernel `{}` {why}", signature.name))
+                .at(&signature.span, ""))
+        };
+        let each = || given.iter().zip(&signature.params);
+        let missing: Vec<_> =
+            each().filter(|(given, _)| given.is_none()).map(|(_, param)| &param.name).collect();
+        let outputs = given.iter().filter(|given| matches!(given, Some(Given::Output(_)))).count();
+        let has_effect = outputs > 0
+            || signature.prints
+            || given.iter().any(|g| matches!(g, Some(Given::InOut(_))));
+        for (given, param) in each() {
+            if let Some(Given::Operand(Operand::Named(name) | Operand::Viewed(name, _))) = given {
+                return Err(refusal(signature, param, &format!("given the text `{name}`")));
+            }
+        }
+        match wanted {
+            _ if !missing.is_empty() => {
+                refuse(format!("has no argument for {}", quoted_list(missing)))
+            }
+            _ if !has_effect => refuse(
+                "is given no output, so the call would have no effect".into(),
+            )
+            .map_err(|error| {
+                error
+                    .help("pass an `OutputBuffer`, or an `InOutBuffer` to update an array in place")
+            }),
+            Some(wanted) if wanted != outputs => {
+                refuse(format!("is given {outputs} outputs, but the result's type holds {wanted}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The kernel's name and parameters.

@@ -1,8 +1,8 @@
 //! Buffers that stay on the device by name, and the kernels that find them there.
 
 use crate::args::{Arg, Args, Given};
-use crate::data::{Array, ArrayView, ArrayViewMut, DType, Shape, Value};
-use crate::engine::{DeviceInfo, Engine, Event, Program, Stats, Watcher};
+use crate::data::{Array, ArrayViewMut, DType, Shape, Value};
+use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Event, Program, Stats, Watcher};
 use crate::error::{Error, Result};
 use crate::plan::{
     Action, Driver, Grid, Kernel, Name, Operand, Params, Resource, Rounds, Step, Typing, refusal,
@@ -106,8 +106,8 @@ impl Workspace {
 
     /// Creates or replaces a buffer. It keeps the array's shape and type for
     /// [`download`](Self::download); the first kernel that uses it settles its type on the device.
-    pub fn set<'a>(&mut self, name: &str, array: impl Into<ArrayView<'a>>) -> Result<()> {
-        self.idle("set a buffer")?.set(name, &array.into())
+    pub fn set<'a>(&mut self, name: &str, array: impl Into<AnyArray<'a>>) -> Result<()> {
+        self.idle("set a buffer")?.set_any(name, array.into())
     }
 
     /// Creates or replaces a buffer of zeros that has this type on the device too.
@@ -174,10 +174,10 @@ impl Workspace {
     pub fn upload<'a>(
         &mut self,
         name: &str,
-        array: impl Into<ArrayView<'a>>,
+        array: impl Into<AnyArray<'a>>,
         offset: usize,
     ) -> Result<()> {
-        self.idle("upload")?.upload(name, &array.into(), offset)
+        self.idle("upload")?.upload_any(name, array.into(), offset)
     }
 
     /// A buffer's contents, in its host shape and type. Waits for the work that writes them.
@@ -206,6 +206,33 @@ impl Workspace {
             true => self.idle("download")?.download_view(&buffer.name, &buffer.dtype),
             false => self.download(&buffer.name),
         }
+    }
+
+    /// [`download_into`](Self::download_into) for an array that is on a device.
+    pub fn download_to_device(
+        &mut self,
+        name: &str,
+        out: &DeviceArray,
+        offset: usize,
+    ) -> Result<()> {
+        let mut contents = Array::zeros(out.shape().clone(), out.dtype().clone())?;
+        self.download_into(name, &mut contents, offset).and_then(|()| out.store(&contents))
+    }
+
+    /// A buffer's own memory, in its device form, for a task, another workspace or another
+    /// library. This waits for queued work, and settles the buffer's type as it is.
+    pub fn share(&mut self, buffer: &Buffer) -> Result<DeviceArray> {
+        self.idle("share a buffer")?.share(&buffer.name, buffer.is_view.then_some(&buffer.dtype))
+    }
+
+    /// The ordinal of its CUDA device, if it launches through CUDA.
+    pub fn cuda_ordinal(&self) -> Option<i32> {
+        self.engine.cuda_ordinal()
+    }
+
+    /// Orders later launches after `event`, which may come from another workspace.
+    pub fn after(&self, event: &Event) -> Result<()> {
+        self.engine.after(event)
     }
 
     /// Queues a kernel. Each parameter comes from `args` (a value, or a buffer's name), else from
@@ -272,7 +299,7 @@ impl Workspace {
 
     /// Waits for all queued work, and reports any fault in it.
     pub fn finish(&self) -> Result<()> {
-        self.engine.finish()
+        self.engine.wait()
     }
 
     /// Running totals.

@@ -67,18 +67,21 @@ fn devices_and_doctor_describe_the_machine() {
 fn a_missing_driver_is_explained_and_one_listed_twice_appears_once() {
     let folder = Folder::with(&COUNT);
     fs::create_dir(folder.path("vendors")).unwrap();
-    let run = |line| {
+    // Loaders differ in which of the two variables they follow.
+    let run_with = |line, drivers| {
         let mut command = folder.command(line);
-        command.env("OCL_ICD_VENDORS", folder.path("vendors")).env("CUDA_VISIBLE_DEVICES", "");
-        command.env_remove("OCL_ICD_FILENAMES").env_remove("GPULOOM_DEVICE").output().unwrap()
+        command.env("OCL_ICD_VENDORS", folder.path("vendors")).env("OCL_ICD_FILENAMES", drivers);
+        command.env("CUDA_VISIBLE_DEVICES", "").env_remove("GPULOOM_DEVICE").output().unwrap()
     };
+    let run = |line| run_with(line, "");
     for line in ["doctor", "run count.json"] {
         expect(run(line), 1, &["no OpenCL driver", "apt-get install", "pocl-opencl-icd"]);
     }
     assert_eq!(expect(run("devices --json"), 0, &[]), "[]\n");
     folder.write("vendors/a.icd", "libpocl.so.2\n");
     folder.write("vendors/b.icd", "libpocl.so.2\n");
-    assert_eq!(expect(run("devices"), 0, &[]).lines().count(), 1);
+    let listed = expect(run_with("devices", "libpocl.so.2:libpocl.so.2"), 0, &[]);
+    assert_eq!(listed.lines().count(), 1);
 }
 
 /// On a machine with an NVIDIA GPU, this hides its OpenCL library from the loader.

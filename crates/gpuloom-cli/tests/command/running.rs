@@ -99,7 +99,7 @@ fn files_are_found_beside_the_pipeline_then_in_the_include_folders() {
 
 const PRINTING: &str = r#"
     kernel void say(int iStep) { printf("step %d of %s\n", iStep, "many"); }
-    kernel void say_vector(int iFrame) { printf("frame %v2hld\n", (int2)(iFrame, 7)); }
+    kernel void say_vector(int iFrame) { printf("%v2hld\n", (int2)(iFrame, 7)); }
     kernel void idle() {}
     kernel void say_frame(int iFrame) { printf("at %d\n", iFrame); }"#;
 
@@ -114,10 +114,7 @@ fn printf_prints_once_for_each_launch() {
         printing(r#"{type: "repeat", times: 700, passes: [{CL "say"}, {CL "idle"}, {CL "idle"}]}"#);
     let expected: String = (0..2100).map(|step| format!("step {step} of many\n")).collect();
     assert!(folder.run("run p.json --frames 3") == expected);
-    assert_eq!(
-        printing(r#"{CL "say_vector"}"#).run("run p.json --frames 2"),
-        "frame 0,7\nframe 1,7\n"
-    );
+    assert_eq!(printing(r#"{CL "say_vector"}"#).run("run p.json --frames 2"), "0,7\n1,7\n");
 }
 
 #[test]

@@ -5,7 +5,7 @@ pub mod cuda;
 pub mod opencl;
 mod stage;
 
-pub use stage::Stage;
+pub use stage::{Stage, copy_for_the_bus};
 
 use crate::data::Storage;
 use crate::error::Result;
@@ -72,6 +72,9 @@ pub trait Backend: Send + Sync {
 
     /// Queues commands, all of which are for this driver. `recurs` says that a loop sent them.
     fn submit(&self, commands: &[Command], memories: &dyn Memories, recurs: bool) -> Result<()>;
+
+    /// Says that other libraries now hold memory that this queue works on.
+    fn expose(&self) {}
 
     /// A mark after all that has been queued.
     fn fence(&self) -> Result<Box<dyn Fence>>;

@@ -66,3 +66,27 @@ impl Drop for Stage {
         let _ = self.bytes();
     }
 }
+
+/// Copies `source` to memory without leaving it in this core's cache, from where the bus would
+/// read it at half the speed.
+pub fn copy_for_the_bus(source: &[u8], target: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+        let (head, lanes, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
+        let (before, rest) = source.split_at(head.len());
+        let (middle, after) = rest.split_at(size_of_val(lanes));
+        head.copy_from_slice(before);
+        tail.copy_from_slice(after);
+        // SAFETY: every x86-64 has SSE2, the lanes are aligned, and the fence comes before any
+        // other access to them.
+        unsafe {
+            for (lane, bytes) in lanes.iter_mut().zip(middle.chunks_exact(16)) {
+                _mm_stream_si128(lane, bytemuck::pod_read_unaligned(bytes));
+            }
+            _mm_sfence();
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    target.copy_from_slice(source);
+}

@@ -21,6 +21,16 @@ impl Run {
         self.start.wrapping_add_signed(self.stride * index as isize)
     }
 
+    /// Asks the cache for `count` adjacent numbers, if they lie within `bytes`.
+    #[inline]
+    pub fn prefetch(self, bytes: &[u8], count: usize) {
+        let adjacent = bytes.get(self.start..self.offset(count)).filter(|_| self.stride <= 8);
+        for _line in adjacent.unwrap_or_default().iter().step_by(64) {
+            #[cfg(target_arch = "x86_64")]
+            safe_arch::prefetch_t1(_line);
+        }
+    }
+
     pub fn skip(self, count: usize) -> Run {
         Run { start: self.offset(count), ..self }
     }

@@ -9,8 +9,12 @@ use std::ops::Range;
 
 /// Records per inner loop when there are several lanes, so that each lane finds them in the cache.
 const BLOCK: usize = 256;
-/// The side of the square in which a transposition happens.
-const TILE: usize = 64;
+/// The block in which a transposition happens, in the device's rows and columns.
+const TILE_HEIGHT: usize = 128;
+const TILE_WIDTH: usize = 32;
+/// How many host columns ahead a transposition asks the cache for. They are too short and too far
+/// apart for the processor to guess.
+const COLUMNS_AHEAD: usize = 4;
 
 /// How to move any range of one array's records to or from their device form.
 pub(crate) struct Conversion<'a> {
@@ -146,10 +150,19 @@ impl<'a> Conversion<'a> {
         offset: usize,
         device: &mut [u8],
     ) -> Result<(), Mismatch> {
-        let piece = self.thread_share(device.len());
-        spread(device.chunks_mut(piece).enumerate(), |(i, device)| {
-            self.to_device(host, offset + i * piece, device)
-        })
+        self.share_out(offset, device, |offset, part| self.to_device(host, offset, part))
+    }
+
+    /// Cuts `device`, which starts `offset` bytes into the device form, into parts for threads to
+    /// `fill`.
+    pub fn share_out(
+        &self,
+        offset: usize,
+        device: &mut [u8],
+        fill: impl Fn(usize, &mut [u8]) -> Result<(), Mismatch> + Sync,
+    ) -> Result<(), Mismatch> {
+        let share = self.thread_share(device.len());
+        spread(device.chunks_mut(share).enumerate(), |(i, part)| fill(offset + i * share, part))
     }
 
     /// Fills the whole host array from the start of `device`, on as many threads as that repays.
@@ -284,12 +297,12 @@ impl<'a> Conversion<'a> {
         let lane = &self.layout.lanes[0];
         let cast = flow.caster(lane);
         let (down, along) = (self.row_axis().stride, self.column_axis().stride);
-        let mut tile = [[[0u8; N]; TILE]; TILE];
-        for left in (0..patch.columns).step_by(TILE) {
-            let tile = &mut tile[..TILE.min(patch.columns - left)];
+        let mut tile = [[[0u8; N]; TILE_HEIGHT]; TILE_WIDTH];
+        for left in (0..patch.columns).step_by(TILE_WIDTH) {
+            let tile = &mut tile[..TILE_WIDTH.min(patch.columns - left)];
             let width = tile.len() * N;
-            for top in (0..patch.rows).step_by(TILE) {
-                let height = TILE.min(patch.rows - top);
+            for top in (0..patch.rows).step_by(TILE_HEIGHT) {
+                let height = TILE_HEIGHT.min(patch.rows - top);
                 let corner = top as isize * down + left as isize * along;
                 let host_column = |x: usize| Run {
                     start: patch.host.wrapping_add_signed(corner + x as isize * along),
@@ -301,6 +314,7 @@ impl<'a> Conversion<'a> {
                 match flow {
                     Flow::ToDevice { host, device } => {
                         for (x, column) in tile.iter_mut().enumerate() {
+                            host_column(x + COLUMNS_AHEAD).prefetch(host, height);
                             Flow::ToDevice { host, device: column.as_flattened_mut() }.run(
                                 lane,
                                 cast,
@@ -320,6 +334,7 @@ impl<'a> Conversion<'a> {
                             row.iter().zip(&mut *tile).for_each(|(from, column)| column[y] = *from);
                         }
                         for (x, column) in tile.iter().enumerate() {
+                            host_column(x + COLUMNS_AHEAD).prefetch(host, height);
                             Flow::ToHost { device: column.as_flattened(), host }.run(
                                 lane,
                                 cast,

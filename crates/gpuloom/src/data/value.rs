@@ -35,7 +35,7 @@ impl Value {
     }
 
     /// An array's elements, as lists nested like its axes.
-    pub(crate) fn of_array(array: &ArrayView) -> Value {
+    pub fn of_array(array: &ArrayView) -> Value {
         fn nest(array: &ArrayView, axis: usize, offset: usize) -> Value {
             let Some(&len) = array.shape().get(axis) else {
                 return Value::decode(&array.bytes[offset..], array.dtype(), false);

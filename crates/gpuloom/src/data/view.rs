@@ -113,19 +113,16 @@ impl Strided {
         self.shape.count().saturating_mul(self.dtype.size())
     }
 
-    fn checked(
+    pub fn checked(
         room: usize,
         origin: usize,
         dtype: DType,
         shape: Shape,
         strides: &[isize],
     ) -> Result<Self> {
-        let (mut low, mut high) = (origin as i128, origin as i128 + dtype.size() as i128);
-        for (&len, &stride) in shape.iter().zip(strides) {
-            let reach = len.saturating_sub(1) as i128 * stride as i128;
-            (low, high) = (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)));
-        }
-        let inside = shape.count() == 0 || (low >= 0 && high <= room as i128);
+        let (before, bytes) = ArrayView::extent(&dtype, &shape, strides);
+        let end = origin.checked_sub(before).and_then(|start| start.checked_add(bytes));
+        let inside = end.is_some_and(|end| end <= room);
         if strides.len() != shape.len() || !inside {
             return Err(Error::argument(format!(
                 "shape {shape} with strides {strides:?} doesn't lie within {room} bytes"
@@ -253,6 +250,26 @@ impl<'a, T: Element> From<&'a mut [T]> for ArrayViewMut<'a> {
     fn from(data: &'a mut [T]) -> Self {
         let strided = Strided::dense(T::dtype(), data.len().into());
         Self { bytes: bytemuck::cast_slice_mut(data), strided }
+    }
+}
+
+impl ArrayView<'_> {
+    /// For [`ArrayView::strided`]: the origin and the length of the fewest bytes that hold such an
+    /// array.
+    pub fn extent(dtype: &DType, shape: &Shape, strides: &[isize]) -> (usize, usize) {
+        if shape.count() == 0 {
+            return (0, 0);
+        }
+        shape.iter().zip(strides).fold(
+            (0, dtype.size()),
+            |(origin, bytes): (usize, usize), (len, stride)| {
+                let reach = (len - 1).saturating_mul(stride.unsigned_abs());
+                (
+                    origin.saturating_add(if *stride < 0 { reach } else { 0 }),
+                    bytes.saturating_add(reach),
+                )
+            },
+        )
     }
 }
 

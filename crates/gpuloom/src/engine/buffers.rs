@@ -142,11 +142,15 @@ impl Engine {
         let link = self.links.get(driver)?;
         let target = self.store.get(buffer, link.place())?;
         if layout.can_refuse_upload() {
-            // A refused array must leave the buffer as it was, and the device copies quickly.
-            let draft = link.allocate(bytes, &|| format!("an upload to buffer `{name}`"))?;
-            let result = link
-                .upload(array, &layout, &draft, 0)
-                .and_then(|()| link.copy(&draft, target, start, bytes));
+            // A refused array must leave the buffer as it was, so it goes to other memory first.
+            let mut draft = link.allocate(bytes, &|| format!("an upload to buffer `{name}`"))?;
+            let mut result = link.upload(array, &layout, &draft, 0);
+            if result.is_ok() && is_whole && link.backend().shares_host_memory() {
+                draft = self.store.exchange(buffer, link.place(), draft);
+            } else {
+                // A GPU copies in no time, and keeping the address keeps its graphs valid.
+                result = result.and_then(|()| link.copy(&draft, target, start, bytes));
+            }
             link.release(draft);
             result.map_err(|error| blame(error, refuse))?;
         } else {
@@ -158,6 +162,7 @@ impl Engine {
 
     /// A buffer from `offset` on: in its own shape if that is all of it, else flat.
     pub fn download(&mut self, name: &str, offset: usize) -> Result<Array> {
+        self.wait_if_long()?;
         let refuse = |why| Error::argument(format!("can't download buffer `{name}`: {why}"));
         let buffer = self.resources.id(name)?;
         let resource = &self.resources[buffer];
@@ -177,6 +182,7 @@ impl Engine {
     /// A buffer's device bytes, taken as `view`.
     pub fn download_view(&mut self, name: &str, view: &DType) -> Result<Array> {
         let buffer = self.resources.id(name)?;
+        self.wait_if_long()?;
         let shape = self.view_shape(name, view)?;
         let strided = Strided::dense(view.clone(), shape);
         self.read_as(buffer, 0, &Layout::raw(&strided.dtype), strided)
@@ -195,6 +201,7 @@ impl Engine {
         offset: usize,
     ) -> Result<()> {
         let refuse = |why| Error::argument(format!("can't download buffer `{name}`: {why}"));
+        self.wait_if_long()?;
         let buffer = self.resources.id(name)?;
         let (layout, start, _) =
             window(&self.resources[buffer], &out.strided, offset, Layout::for_reading)
@@ -256,7 +263,7 @@ impl Engine {
 
 /// How `array` maps onto the part of a buffer at host offset `offset`: the layout, and the part's
 /// start and length in device bytes.
-fn window(
+pub(super) fn window(
     resource: &Resource,
     array: &Strided,
     offset: usize,

@@ -4,10 +4,10 @@
 //! to be: on a CPU or an integrated GPU, and for a small job on CUDA, where each copy would take
 //! longer than the kernel.
 
-use super::Engine;
 use super::link::{HostBlock, Link};
 use super::store::Backing;
 use super::transfer::{SMALLEST_POOLED_RESULT, blame};
+use super::{DeviceArray, Engine};
 use crate::backend::Memories;
 use crate::data::{
     Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Scalar, Shape, Strided, threads,
@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The most that a GPU kernel reaches across the bus, in bytes and in work-items.
-const MOST_BYTES_IN_PLACE: usize = 256 << 10;
+const MOST_BYTES_IN_PLACE: usize = 1 << 20;
 const MOST_ITEMS_IN_PLACE: usize = 64 << 10;
 
 /// An array for one pointer or image parameter.
@@ -30,6 +30,11 @@ pub(crate) enum Passed<'a> {
     In(ArrayView<'a>),
     InOut(ArrayViewMut<'a>),
     Out(Shape, Option<DType>),
+    /// One for which [`Engine::takes_in_place`] holds. `is_copied` hides the kernel's writes.
+    Resident {
+        array: &'a DeviceArray,
+        is_copied: bool,
+    },
 }
 
 /// An array on its way through a call.
@@ -50,6 +55,18 @@ enum Lent {
 }
 
 impl Engine {
+    /// Whether `kernel` can work on `array` where it is.
+    pub fn takes_in_place(&self, kernel: &Kernel, param: &Param, array: &DeviceArray) -> bool {
+        let driver = if kernel.why_not_cuda().is_some() { Driver::OpenCl } else { self.driver() };
+        let is_aligned = array
+            .cuda_address()
+            .is_none_or(|(_, address)| address.is_multiple_of(alignment(param)));
+        matches!(param.kind, ParamKind::Pointer(_))
+            && is_aligned
+            && plan::layout_for(param, array.dtype(), array.shape())
+                .is_ok_and(|layout| self.can_reach(array, driver, &layout))
+    }
+
     /// `operands` has [`Operand::Implicit`] at the positions of `arrays`. Returns the outputs.
     pub fn call(
         &mut self,
@@ -103,6 +120,7 @@ impl Engine {
         let strided = match &passed {
             Passed::In(view) => view.strided.clone(),
             Passed::InOut(view) => view.strided.clone(),
+            Passed::Resident { array, .. } => array.strided.clone(),
             Passed::Out(shape, dtype) => {
                 Strided::dense(dtype.clone().unwrap_or_else(|| natural_dtype(param)), shape.clone())
             }
@@ -130,6 +148,21 @@ impl Engine {
     fn send(&mut self, traveller: &mut Traveller, driver: Driver, in_place: bool) -> Result<()> {
         let (link, buffer) = (self.links.get(driver)?, traveller.buffer);
         let (place, bytes) = (link.place(), self.resources[buffer].device_bytes());
+        if let Passed::Resident { array, is_copied } = traveller.passed {
+            if is_copied {
+                self.provide(buffer, place)?;
+                self.links.get(driver)?.copy(
+                    &array.memory,
+                    self.store.get(buffer, place)?,
+                    0,
+                    bytes,
+                )?;
+            } else {
+                self.store.add(buffer, place, Backing::Unpooled(array.memory.clone()));
+            }
+            self.resources[buffer].written_at(place);
+            return Ok(());
+        }
         let fits = (1..=link.backend().largest_buffer()).contains(&bytes);
         if in_place && fits && matches!(traveller.param.kind, ParamKind::Pointer(_)) {
             traveller.lent = traveller.find_host_memory(link, &self.resources[buffer].layout)?;
@@ -179,7 +212,7 @@ impl Engine {
                 _ => self.read_as(*buffer, 0, layout, strided),
             };
             match passed {
-                Passed::In(_) => {}
+                Passed::In(_) | Passed::Resident { .. } => {}
                 Passed::InOut(_) if matches!(lent, Some(Lent::Itself)) => {}
                 Passed::Out(..) => outputs.push(
                     read(&layout, strided.clone(), lent.take()).map_err(|e| reword(param, e))?,
@@ -215,7 +248,7 @@ impl Passed<'_> {
         match self {
             Passed::In(view) => Some(view.clone()),
             Passed::InOut(view) => Some(view.as_view()),
-            Passed::Out(..) => None,
+            Passed::Out(..) | Passed::Resident { .. } => None,
         }
     }
 }
@@ -259,7 +292,7 @@ impl Traveller<'_, '_> {
             // The kernel doesn't write through this one.
             (Lent::Itself, Passed::In(view)) => Some(view.bytes[origin..].as_ptr().cast_mut()),
             (Lent::Itself, Passed::InOut(view)) => Some(view.bytes[origin..].as_mut_ptr()),
-            (Lent::Itself, Passed::Out(..)) => None,
+            (Lent::Itself, _) => None,
         }
     }
 }

@@ -100,6 +100,14 @@ impl Device {
         if matches!(self, Device::Cuda(_)) { Driver::Cuda } else { Driver::OpenCl }
     }
 
+    /// Whether the two are one physical device.
+    pub fn is(self, other: Device) -> bool {
+        match (self, other) {
+            (Device::Cuda(ours), Device::Cuda(theirs)) => std::ptr::eq(ours, theirs),
+            _ => matches!((self.index(), other.index()), (Ok(ours), Ok(theirs)) if ours == theirs),
+        }
+    }
+
     fn index(self) -> Result<usize> {
         let is_this = |device: &opencl::Device| match self {
             Device::OpenCl(this) => std::ptr::eq(this, device),
@@ -186,6 +194,12 @@ pub(super) fn choose(request: Option<&str>) -> Result<Device> {
         Some(gpu) => Device::Cuda(gpu),
         None => Device::OpenCl(&OPENCL[index]),
     })
+}
+
+pub(super) fn cuda_device(ordinal: i32) -> Result<&'static cuda::Device> {
+    let gpus = CUDA.as_ref().map_err(Error::device)?;
+    let found = gpus.iter().find(|gpu| gpu.ordinal == ordinal);
+    found.ok_or_else(|| Error::device(format!("there is no CUDA device {ordinal}")))
 }
 
 fn cuda_twin(device: &opencl::Device) -> Option<&'static cuda::Device> {

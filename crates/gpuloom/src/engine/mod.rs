@@ -5,6 +5,8 @@ mod cache;
 mod call;
 mod compile;
 mod devices;
+mod foreign;
+mod interrupt;
 mod link;
 mod pool;
 mod run;
@@ -17,6 +19,8 @@ pub(crate) use call::Passed;
 pub(crate) use compile::Toolchain;
 pub use compile::{KernelInfo, Program};
 pub use devices::{DeviceInfo, DeviceKind, devices, setup_problems};
+pub use foreign::{AnyArray, DeviceArray};
+pub use interrupt::set_interrupt_check;
 pub use run::Watcher;
 pub use timeline::Event;
 
@@ -83,7 +87,25 @@ impl Engine {
         self.links.device.driver()
     }
 
-    pub fn finish(&self) -> Result<()> {
+    /// Waits for all queued work, unless the process interrupts it.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_if_long().and_then(|()| self.finish())
+    }
+
+    /// Spends a wait that may be long where it can be interrupted.
+    fn wait_if_long(&self) -> Result<()> {
+        self.links.open().try_for_each(|link| link.timeline.now().wait_if_long())
+    }
+
+    /// Orders later work after `event`.
+    pub fn after(&self, event: &Event) -> Result<()> {
+        match self.links.open().collect::<Vec<_>>()[..] {
+            [only] if event.precedes_work_on(&only.timeline) => Ok(()),
+            _ => event.wait(),
+        }
+    }
+
+    fn finish(&self) -> Result<()> {
         self.links.open().try_for_each(|link| link.timeline.finish())
     }
 

@@ -74,7 +74,7 @@ impl Retired {
 
     /// Lets go of the memory, once the queue has finished with it.
     pub fn free(self) {
-        let _ = self.last_use.wait();
+        let _ = self.last_use.wait_to_the_end();
     }
 }
 
@@ -104,6 +104,7 @@ impl DevicePool {
 pub(super) struct HostPool {
     idle: Idle<Storage>,
     lent_bytes: AtomicUsize,
+    process: u32,
 }
 
 impl HostPool {
@@ -111,7 +112,11 @@ impl HostPool {
     const MOST_BYTES: usize = 1 << 30;
 
     pub fn new() -> Arc<HostPool> {
-        Arc::new(HostPool { idle: Idle::new(Self::MOST_BYTES), lent_bytes: 0.into() })
+        Arc::new(HostPool {
+            idle: Idle::new(Self::MOST_BYTES),
+            lent_bytes: 0.into(),
+            process: std::process::id(),
+        })
     }
 
     /// A block of `bytes` with old contents, or else one from `allocate`, with a flag that says it
@@ -129,10 +134,7 @@ impl HostPool {
         let block = used.or_else(allocate)?;
         self.lent_bytes.fetch_add(bytes, Relaxed);
         let home = Arc::downgrade(self);
-        Some((
-            Box::new(Lent { block: Some(block), bytes, home, process: std::process::id() }),
-            is_new,
-        ))
+        Some((Box::new(Lent { block: Some(block), bytes, home, process: self.process }), is_new))
     }
 }
 

@@ -1,13 +1,14 @@
 //! Runs steps: binds them, provides their memory, and feeds the planner's batches to the drivers.
 
 use super::Engine;
+use super::interrupt::{Poll, interrupted};
 use super::link::Links;
 use super::store::{Backing, Store};
 use super::timeline::Event;
 use super::transfer::blame;
 use crate::backend::Memories;
 use crate::data::{Array, ArrayView, Layout, Scalar, Strided};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::plan::{
     self, Action, BufferId, Command, Driver, Params, Place, Plan, Resource, Resources, Rounds,
     Scope, Sink, Step,
@@ -17,13 +18,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Called now and then during a long run, with the fraction that is done. `Break` stops the run,
-/// with [`ErrorKind::Interrupted`], at the end of a round of its innermost long loop.
+/// with an `Interrupted` error, at the end of a round of its innermost long loop.
 pub type Watcher<'a> = &'a mut dyn FnMut(f64) -> ControlFlow<()>;
 
 /// Batches in flight: enough that the device never waits for the host.
 const BATCHES_AHEAD: usize = 3;
-/// Launches outside a loop are fenced in groups of this many.
-const EAGER_BATCH: usize = 128;
+/// Launches outside a loop are fenced in groups of this many. It has many divisors, so that a
+/// caller's own loop makes the same group again and again.
+const EAGER_BATCH: usize = 120;
 /// Few sizes, so that batches recur.
 const BATCH_SIZES: [usize; 4] = [512, 64, 8, 1];
 /// A batch should end within this time, so that progress shows and Ctrl-C works.
@@ -85,8 +87,13 @@ impl Engine {
         self.settle(std::mem::take(&mut plan.settled), driver)?;
         plan.needs.iter().try_for_each(|&(buffer, place)| self.provide(buffer, place))?;
         self.last_driver = driver;
-        let pace =
-            rounds.map(|rounds| Pace { rounds, since: Instant::now(), position: None, passed: 0 });
+        let pace = rounds.map(|rounds| Pace {
+            rounds,
+            since: Instant::now(),
+            position: None,
+            passed: 0,
+            poll: Poll::start(),
+        });
         let watcher = watcher.map(|watcher| (watcher as Watcher, plan.commands()));
         let (links, store, launches) = (&self.links, &self.store, &mut self.launches);
         let mut executor = Executor { links, store, launches, driver, pace, watcher };
@@ -234,6 +241,7 @@ struct Pace<'a> {
     position: Option<u64>,
     /// Commands of this run that have ended.
     passed: u64,
+    poll: Option<Poll>,
 }
 
 impl Pace<'_> {
@@ -266,16 +274,16 @@ impl Sink for Executor<'_> {
         execute(batch, self.links, self.store, self.pace.is_some())?;
         *self.launches += batch.iter().filter(|c| matches!(c, Command::Launch(_))).count() as u64;
         if timeline.unfenced() >= self.batch_size().min(EAGER_BATCH) as u64 {
-            timeline.throttle(BATCHES_AHEAD)?;
+            // A loop's batches are sized to be short.
+            timeline.throttle(BATCHES_AHEAD, self.pace.is_none())?;
         }
         let Some(pace) = &mut self.pace else { return Ok(()) };
         pace.observe(timeline.reached());
+        pace.poll.iter_mut().try_for_each(Poll::check)?;
         match &mut self.watcher {
             Some((watch, total)) if *total > 0 => {
                 match watch((pace.passed as f64 / *total as f64).min(1.0)) {
-                    ControlFlow::Break(()) => {
-                        Err(Error::new(ErrorKind::Interrupted, "the run was interrupted"))
-                    }
+                    ControlFlow::Break(()) => Err(interrupted()),
                     ControlFlow::Continue(()) => Ok(()),
                 }
             }

@@ -47,6 +47,21 @@ impl Store {
         Some(memory)
     }
 
+    /// Puts pooled memory in the place of a buffer's own, and returns that.
+    pub fn exchange(
+        &mut self,
+        buffer: BufferId,
+        place: Place,
+        mut memory: Arc<Memory>,
+    ) -> Arc<Memory> {
+        if let Some((_, Backing::Pooled(own))) =
+            self.held(buffer).memories.iter_mut().find(|held| held.0 == place)
+        {
+            std::mem::swap(own, &mut memory);
+        }
+        memory
+    }
+
     pub fn add(&mut self, buffer: BufferId, place: Place, backing: Backing) {
         self.held(buffer).memories.push((place, backing));
     }

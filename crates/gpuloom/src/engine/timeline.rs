@@ -1,12 +1,17 @@
 //! How far a queue has come. Positions cost nothing; the driver is asked only when someone wants
 //! to know.
 
+use super::interrupt::Poll;
 use crate::backend::{Backend, Fence};
 use crate::error::Result;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+const MANY_COMMANDS: u64 = 8;
+const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 pub(super) struct Timeline {
     pub backend: Box<dyn Backend>,
@@ -58,10 +63,11 @@ impl Timeline {
 
     /// Places a fence, and waits until at most `ahead` are outstanding. This bounds the driver's
     /// memory however long a loop runs.
-    pub fn throttle(&self, ahead: usize) -> Result<()> {
+    pub fn throttle(self: &Arc<Self>, ahead: usize, may_be_long: bool) -> Result<()> {
         self.fence_for(self.queued.load(SeqCst))?;
-        let oldest = self.fences.lock().iter().rev().nth(ahead).cloned();
-        oldest.map_or(Ok(()), |(position, fence)| fence.wait().map(|()| self.passed(position)))
+        let oldest = self.fences.lock().iter().rev().nth(ahead).map(|fence| fence.0);
+        let event = Event { timeline: Some(self.clone()), position: oldest.unwrap_or(0) };
+        if may_be_long { event.wait() } else { event.wait_to_the_end() }
     }
 
     pub fn finish(&self) -> Result<()> {
@@ -86,7 +92,31 @@ pub struct Event {
 impl Event {
     /// Waits for it. A fault in the work before it is reported here.
     pub fn wait(&self) -> Result<()> {
+        self.wait_if_long().and_then(|()| self.wait_to_the_end())
+    }
+
+    pub(super) fn wait_to_the_end(&self) -> Result<()> {
         self.check(|fence| fence.wait().map(|()| true)).map(drop)
+    }
+
+    /// If many commands are outstanding and the process can be interrupted, waits by polling.
+    pub(super) fn wait_if_long(&self) -> Result<()> {
+        let is_far = |timeline: &&Arc<Timeline>| {
+            self.position.saturating_sub(timeline.reached()) >= MANY_COMMANDS
+        };
+        let Some((timeline, mut poll)) = self.pending().filter(is_far).zip(Poll::start()) else {
+            return Ok(());
+        };
+        let started = Instant::now();
+        while !self.done()? {
+            poll.check()?;
+            // A GPU's driver would spin too; a CPU device needs the core.
+            let waited = started.elapsed();
+            if timeline.backend.shares_host_memory() || waited > LONGEST_NAP {
+                std::thread::sleep((waited / 32).min(LONGEST_NAP));
+            }
+        }
+        Ok(())
     }
 
     /// Whether it has happened.

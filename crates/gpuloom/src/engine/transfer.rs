@@ -2,11 +2,12 @@
 //! several threads, into a ring of pinned buffers, while the bus carries the pieces before.
 
 use super::link::{HostBlock, Link};
-use crate::backend::{Backend, Memory, Stage};
+use crate::backend::{Backend, Memory, Stage, copy_for_the_bus};
 use crate::data::threads::{self, spread};
 use crate::data::{Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Strided};
 use crate::error::{Error, Result};
 use parking_lot::Mutex;
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -44,6 +45,24 @@ impl Ring {
         }
         result
     }
+}
+
+/// Converts a part that the bus will read at once, when it would still be in this core's cache.
+fn write_through(
+    conversion: &Conversion,
+    host: &[u8],
+    start: usize,
+    staged: &mut [u8],
+) -> Result<(), String> {
+    thread_local!(static CONVERTED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    if let Some(whole) = conversion.verbatim() {
+        copy_for_the_bus(&host[whole.start + start..][..staged.len()], staged);
+        return Ok(());
+    }
+    CONVERTED.with_borrow_mut(|converted| {
+        converted.resize(staged.len(), 0);
+        conversion.to_device(host, start, converted).map(|()| copy_for_the_bus(converted, staged))
+    })
 }
 
 /// A value that doesn't fit is an argument error, which the caller words with [`blame`].
@@ -87,7 +106,9 @@ impl Link {
                     let staged = &mut stage.bytes()?[..len];
                     match is_large {
                         true => conversion.to_device(array.bytes, start, staged),
-                        false => conversion.to_device_threaded(array.bytes, start, staged),
+                        false => conversion.share_out(start, staged, |start, part| {
+                            write_through(&conversion, array.bytes, start, part)
+                        }),
                     }
                     .map_err(misfit)?;
                     stage.send(backend, target, offset + start, len)
@@ -96,6 +117,9 @@ impl Link {
             // Threads take a piece each if there are enough, and else share every piece.
             let mut starts = (0..total).step_by(piece);
             let _bus = is_large.then(|| self.shared.ring.bus.lock());
+            if !is_large {
+                threads::linger(piece);
+            }
             if is_large { spread(starts, send) } else { starts.try_for_each(send) }
         };
         self.timeline.advance(1);

@@ -9,8 +9,8 @@ mod parameters;
 mod passes;
 mod programs;
 
-use crate::data::{Array, ArrayView, Value, files};
-use crate::engine::{DeviceInfo, Engine, Program, Stats, Watcher};
+use crate::data::{Array, Value, files};
+use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Program, Stats, Watcher};
 use crate::error::{Error, ErrorKind, Faults, Result};
 use crate::plan::{Action, Driver, Params, Resource, Rounds, Step};
 use crate::workspace::Buffer;
@@ -251,10 +251,10 @@ impl Pipeline {
     }
 
     /// Overwrites a buffer with an array of its shape, converting to its type.
-    pub fn set<'a>(&mut self, name: &str, array: impl Into<ArrayView<'a>>) -> Result<()> {
+    pub fn set<'a>(&mut self, name: &str, array: impl Into<AnyArray<'a>>) -> Result<()> {
         let (array, resources) = (array.into(), &self.engine.resources);
         buffers::check_shape(name, &resources[resources.id(name)?], array.shape(), "the array")?;
-        self.engine.upload(name, &array, 0)
+        self.engine.upload_any(name, array, 0)
     }
 
     /// Overwrites a buffer from a `.npy`, `.bin` or `.png` file.
@@ -267,6 +267,16 @@ impl Pipeline {
     /// A buffer's contents. Waits for the frames that are queued.
     pub fn download(&mut self, name: &str) -> Result<Array> {
         self.engine.download(name, 0)
+    }
+
+    /// A buffer's own memory, as [`Workspace::share`](crate::Workspace::share) gives it.
+    pub fn share(&mut self, name: &str) -> Result<DeviceArray> {
+        self.engine.share(name, None)
+    }
+
+    /// The ordinal of its CUDA device, if it launches through CUDA.
+    pub fn cuda_ordinal(&self) -> Option<i32> {
+        self.engine.cuda_ordinal()
     }
 
     /// Writes a buffer to a `.npy`, `.bin` or `.png` file, which appears whole or not at all.
@@ -303,7 +313,7 @@ impl Pipeline {
 
     /// Waits for all queued work, and reports any fault in it.
     pub fn finish(&self) -> Result<()> {
-        self.engine.finish()
+        self.engine.wait()
     }
 
     /// Running totals.

@@ -47,6 +47,8 @@ pub(crate) struct Limits {
     pub group_items: usize,
     pub group_sides: [usize; 3],
     pub global_sides: [usize; 3],
+    /// The last work-item at which a part of a launch can start.
+    pub largest_offset: usize,
     /// From `reqd_work_group_size`.
     pub required: Option<[usize; 3]>,
     /// What is left for `__local` parameters.
@@ -119,7 +121,7 @@ impl Geometry {
                             .help("its result may depend on the work-group size, so give one"));
                     }
                 };
-                return Ok(Geometry { axes, global, local });
+                return Geometry { axes, global, local }.within(limits).map_err(refuse);
             }
         };
         let shown =
@@ -141,7 +143,17 @@ impl Geometry {
             ))
             .help(format!("if the kernel guards itself, launch {rounded}, as `round_up` gives")));
         }
-        Ok(Geometry { axes, global, local })
+        Geometry { axes, global, local }.within(limits).map_err(refuse)
+    }
+
+    /// More groups than this would need a second launch, at an offset that the device can't hold.
+    fn within(self, limits: &Limits) -> Result<Geometry, String> {
+        match limits.largest_offset {
+            most if self.global[0] / self.local[0] > most => {
+                Err(format!("as {self}; the limit is {most} groups"))
+            }
+            _ => Ok(self),
+        }
     }
 
     pub fn items(&self) -> usize {
@@ -207,7 +219,8 @@ fn tuned(global: [usize; 3], kernel: &Signature, limits: &Limits) -> [usize; 3] 
     // Extra launches for the edges pay only if the divisors are poor and there is much to do.
     let exact = dividing(global, size, row, limits);
     let is_poor = 4 * exact[0] < ideal[0].min(64);
-    if is_poor && items >= 1 << 14 && !kernel.reads_extent { ideal } else { exact }
+    let can_be_cut = !kernel.reads_extent && global[0] <= limits.largest_offset;
+    if is_poor && items >= 1 << 14 && can_be_cut { ideal } else { exact }
 }
 
 fn dividing(global: [usize; 3], size: usize, row: usize, limits: &Limits) -> [usize; 3] {

@@ -1,7 +1,7 @@
 //! The table of named buffers: their types, and the places that hold their current contents.
 
 use super::{Command, Driver, Name, Pattern};
-use crate::data::{DType, Layout, Mismatch, Scalar, Shape};
+use crate::data::{DType, Layout, Mismatch, Scalar, Shape, Strided};
 use crate::error::{Error, Result};
 use crate::source::Texel;
 use rustc_hash::FxHashMap;
@@ -91,6 +91,24 @@ impl Resource {
 
     pub fn host_bytes(&self) -> usize {
         self.shape.count().saturating_mul(self.dtype.size())
+    }
+
+    /// Its contents as they lie on the device.
+    pub fn device_form(&self) -> Strided {
+        let (element, mut shape) = (&self.layout.element, self.shape.clone());
+        if let (DType::Complex(_), DType::Vector(scalar, _)) = (&self.dtype, element) {
+            return Strided::dense(DType::Complex(*scalar), shape);
+        }
+        // A record takes the place of the host elements that it is made from.
+        if self.layout.group > 1 {
+            let records = shape.0.pop().unwrap_or(0) / self.layout.group;
+            shape.0.extend((records != 1).then_some(records));
+        }
+        let mut form = Strided::dense(element.clone(), shape.clone());
+        if let DType::Vector(scalar, 3) = *element {
+            form.strides = Strided::dense(DType::Vector(scalar, 4), shape).strides;
+        }
+        form
     }
 
     /// An empty buffer of the same type with `nbytes` on the host: more or fewer rows, or flat if

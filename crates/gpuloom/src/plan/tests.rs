@@ -15,6 +15,7 @@ fn limits(is_cpu: bool, masks_items: bool) -> Limits {
         group_items: 1024,
         group_sides: [1024, 1024, 64],
         global_sides: [usize::MAX; 3],
+        largest_offset: usize::MAX,
         required: None,
         local_bytes: 1 << 15,
         compute_units: 16,

@@ -135,10 +135,10 @@ fn more_than_two_to_the_32_bytes_and_two_to_the_31_items() {
     let mut ws = workspace(
         "kernel void mark(global uchar2 *x) { size_t i = get_global_id(0); x[i].y += i % 251; }",
     );
-    let items = (1usize << 31) + 1001;
+    let items = (1usize << 31) + 1000;
     // Small devices must refuse it, with both sizes.
     if let Err(error) = ws.create_buffer("x", (items, 2), Scalar::U8) {
-        assert!(error.to_string().contains("4294969298 bytes"), "{error}");
+        assert!(error.to_string().contains("4294969296 bytes"), "{error}");
         return;
     }
     ws.fill("x", [7, 1]).unwrap();

@@ -18,6 +18,8 @@ pub struct Device {
     pub is_integrated: bool,
     /// Whether a kernel can start while the one before it ends (Hopper and later).
     pub overlaps_launches: bool,
+    /// Whether kernels reach pinned memory at its host address.
+    pub(super) takes_host_addresses: bool,
     context: OnceLock<Result<Handle<sys::CUcontext>>>,
 }
 
@@ -65,6 +67,9 @@ impl Device {
             is_integrated: ask(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
             overlaps_launches: ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9
                 && driver_version >= DRIVER_WITH_GRAPH_EDGES,
+            takes_host_addresses: ask(
+                Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+            ) != 0,
             context: OnceLock::new(),
         })
     }
@@ -82,6 +87,13 @@ impl Device {
             })
         };
         self.context.get_or_init(|| retain().map(Handle)).clone().map(|context| context.0)
+    }
+
+    pub fn finish_default_stream(&self) -> Result<()> {
+        let _entered = self.enter()?;
+        // SAFETY: null is the legacy default stream of the current context.
+        unsafe { sys::cuStreamSynchronize(std::ptr::null_mut()) }
+            .during("wait for another library's work")
     }
 
     /// Makes the device current on this thread until the guard is dropped.

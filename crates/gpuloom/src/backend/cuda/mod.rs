@@ -9,6 +9,7 @@ mod program;
 pub mod ptx;
 mod queue;
 mod status;
+mod stream;
 
 pub use device::{Device, devices};
 pub use program::load;

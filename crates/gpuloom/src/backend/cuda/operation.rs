@@ -103,6 +103,17 @@ fn lower_call(call: &Call, memories: &dyn Memories, out: &mut Vec<Operation>) ->
 }
 
 impl Operation {
+    pub fn function(&self) -> Option<&Arc<Function>> {
+        match self {
+            Operation::Launch(launch) => Some(&launch.function),
+            Operation::Memory(_) => None,
+        }
+    }
+
+    pub fn prints(&self) -> bool {
+        self.function().is_some_and(|function| function.entry.prints)
+    }
+
     /// Whether a graph's node for `self` can be made into `other` by changing parameters.
     pub fn is_like(&self, other: &Operation) -> bool {
         match (self, other) {

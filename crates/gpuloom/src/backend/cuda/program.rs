@@ -94,6 +94,7 @@ fn function(entry: Entry, kernel: &Signature, module: Arc<Module>) -> Result<Cod
         ]
         .map(|side| device.ask(side)),
         global_sides: ptx::global_sides(kernel),
+        largest_offset: ptx::LARGEST_OFFSET,
         required: entry.required_group,
         local_bytes: (device.ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK))
             .saturating_sub(own_local_bytes as usize),

@@ -2,6 +2,7 @@
 
 use super::device::{Device, number, text};
 use super::status::{Owned, Status};
+use crate::backend::cuda::ptx;
 use crate::error::{Error, Result};
 use crate::plan::{Code, Limits};
 use crate::source::Signature;
@@ -105,10 +106,11 @@ impl Program {
             },
             group_sides: device.ask(cl::CL_DEVICE_MAX_WORK_ITEM_SIZES),
             global_sides: match (device.is_nvidia, device.ask::<u32>(cl::CL_DEVICE_ADDRESS_BITS)) {
-                (true, _) => crate::backend::cuda::ptx::global_sides(signature),
+                (true, _) => ptx::global_sides(signature),
                 (false, 32) => [u32::MAX as usize; 3],
                 (false, _) => [usize::MAX; 3],
             },
+            largest_offset: if device.is_nvidia { ptx::LARGEST_OFFSET } else { usize::MAX },
             required: (required[0] > 0).then_some(required),
             local_bytes: device
                 .ask::<u64>(cl::CL_DEVICE_LOCAL_MEM_SIZE)

@@ -21,10 +21,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// CUDA's limits on the number of groups in one launch.
 pub const MAX_GRID: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
 
-/// NVIDIA's compiler computes offsets and `get_global_size` in 32 bits.
+/// NVIDIA's compiler computes offsets and `get_global_size` in 32 bits, with a sign.
+pub const LARGEST_OFFSET: usize = i32::MAX as usize;
+
 pub fn global_sides(kernel: &Signature) -> [usize; 3] {
-    let most = i32::MAX as usize;
-    [if kernel.reads_extent { most } else { usize::MAX }, most, most]
+    [if kernel.reads_extent { LARGEST_OFFSET } else { usize::MAX }, LARGEST_OFFSET, LARGEST_OFFSET]
 }
 
 pub struct Adapted {

@@ -1,0 +1,66 @@
+"""What each row computes, how its result is checked, and how it is timed.
+
+A contender's module has a function for each row that it enters. The function yields
+`(style, work, result)`: `work()` does the job and waits for it, and `result()` fetches what the
+first `work()` made. The style is "ordinary" for the code that most people write, and "expert"
+for code with kept buffers, pinned memory, threads or a captured graph.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Entries = Iterator[tuple[str, Callable[[], object], Callable[[], Any]]]
+
+KERNELS = Path(__file__).with_name("kernels.cl")
+ITEMS = 4096
+DT = 0.01
+A = 2.0
+
+
+def median_time(work: Callable[[], object]) -> float:
+    """After three warm-ups, at least five runs and half a second."""
+    for _ in range(3):
+        work()
+    times: list[float] = []
+    started = time.perf_counter()
+    while len(times) < 5 or time.perf_counter() - started < 0.5:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def string() -> Floats:
+    return np.array(np.sin(0.1 * np.arange(ITEMS)), np.float32)
+
+
+def axpy_inputs(n: int) -> tuple[Floats, Floats]:
+    index = np.arange(n, dtype=np.int32)
+    return (index % 1000).astype(np.float32), (index % 7).astype(np.float32)
+
+
+def matrix(side: int) -> Floats:
+    return (np.arange(side * side) % 9973).astype(np.float64).reshape(side, side)
+
+
+def check(row: str, size: int, result: Floats) -> None:
+    if row == "one_call":
+        x, y = axpy_inputs(size)
+        is_right = np.array_equal(result, A * x + y)
+    elif row == "convert_upload":
+        is_right = result.dtype == np.float32 and np.array_equal(result, matrix(size).T)
+    else:
+        x, v = string().astype(np.float64), np.zeros(ITEMS)
+        for _ in range(size):
+            v += DT * (np.roll(x, 1) + np.roll(x, -1) - 2 * x)
+            x += DT * v
+        is_right = np.allclose(result, x, rtol=0, atol=1e-3)
+    if not is_right:
+        raise AssertionError(f"wrong result in {row} at size {size}")

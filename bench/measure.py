@@ -1,0 +1,28 @@
+"""Checks and times one contender, in a process of its own: `measure.py CONTENDER ROW:SIZE...`.
+
+Prints a line of JSON for each row, style and time in seconds.
+"""
+
+import importlib
+import json
+import subprocess
+import sys
+
+import jobs
+
+
+def main(name: str, rows: list[str]) -> None:
+    contender = importlib.import_module(f"with_{name}")
+    for row, size in (request.split(":") for request in rows):
+        if row == "cold_start" and (script := getattr(contender, "COLD_START", None)):
+            command = [sys.executable, "-c", script]
+            seconds = jobs.median_time(lambda: subprocess.run(command, check=True))  # noqa: B023
+            print(json.dumps([row, int(size), "ordinary", seconds]))
+        for style, work, result in getattr(contender, row, lambda _size: [])(int(size)):
+            work()
+            jobs.check(row, int(size), result())
+            print(json.dumps([row, int(size), style, jobs.median_time(work)]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,113 @@
+"""Times gpuloom beside its peers on the default device, and prints a table."""
+
+import argparse
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import gpuloom as loom
+
+
+class Row(NamedTuple):
+    name: str
+    job: str
+    size: int
+    unit: str
+    # What a time in seconds is multiplied by.
+    scale: float
+
+
+STEPS = 2000
+PER_KERNEL = 1e6 / (3 * STEPS)
+PEERS = {"pyopencl": "PyOpenCL", "cupy": "CuPy", "torch": "PyTorch"}
+
+# Seconds by contender, style, job and size.
+Times = dict[tuple[str, str, str, int], float]
+
+
+def rows_for(device: loom.Device) -> list[Row]:
+    largest, side = (64, 8192) if device.kind == "gpu" else (16, 4096)
+    return [
+        Row("step_loop", "step_loop", STEPS, "µs/kernel", PER_KERNEL),
+        Row("step_loop_counted", "step_loop_counted", STEPS, "µs/kernel", PER_KERNEL),
+        Row("eager_launch", "eager_launch", STEPS, "µs/kernel", PER_KERNEL),
+        Row("one_call_1k", "one_call", 1 << 10, "µs", 1e6),
+        Row("one_call_64k", "one_call", 1 << 16, "µs", 1e6),
+        Row("one_call_1m", "one_call", 1 << 20, "ms", 1e3),
+        Row(f"one_call_{largest}m", "one_call", largest << 20, "ms", 1e3),
+        Row("convert_upload", "convert_upload", side, "ms", 1e3),
+        Row("cold_start", "cold_start", 1024, "s", 1),
+    ]
+
+
+def measure(rust: str, device: loom.Device, rows: list[Row]) -> Times:
+    times: Times = {}
+    for row in rows:
+        if row.job != "cold_start":
+            seconds = float(subprocess.check_output([rust, row.job, str(row.size)]))
+            times["rust", "ordinary", row.job, row.size] = seconds
+    peers = [name for name in PEERS if name == "pyopencl" or "NVIDIA" in device.platform]
+    for name in ["gpuloom", *peers]:
+        if importlib.util.find_spec(name) is None:
+            print(f"{PEERS[name]} is not installed, and is left out", file=sys.stderr)
+            continue
+        script = str(Path(__file__).with_name("measure.py"))
+        command = [sys.executable, script, name, *(f"{row.job}:{row.size}" for row in rows)]
+        output = subprocess.check_output(command, env={**os.environ, "BENCH_DEVICE": device.name})
+        for job, size, style, seconds in map(json.loads, output.splitlines()):
+            key = name, style, job, size
+            times[key] = min(seconds, times.get(key, seconds))
+    return times
+
+
+def line(row: Row, times: Times) -> list[str]:
+    def time(name: str, *styles: str) -> float | None:
+        found = (times.get((name, style, row.job, row.size)) for style in styles)
+        return min((seconds for seconds in found if seconds), default=None)
+
+    def show(seconds: float | None) -> str:
+        return "" if seconds is None else f"{float(f'{seconds * row.scale:.3g}'):g}"
+
+    def peer(name: str) -> str:
+        best, ordinary = time(name, "ordinary", "expert"), time(name, "ordinary")
+        return show(best) + (f" ({show(ordinary)})" if ordinary != best else "")
+
+    def lead(*styles: str) -> str:
+        best = min(filter(None, (time(name, *styles) for name in PEERS)), default=None)
+        return f"{best / python:.2f}x" if best and python else ""
+
+    python = time("gpuloom", "ordinary")
+    ours = [show(time("rust", "ordinary")), show(python)]
+    return [
+        row.name,
+        row.unit,
+        *ours,
+        *map(peer, PEERS),
+        lead("ordinary", "expert"),
+        lead("ordinary"),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rust", required=True, help="the program built from benches/speed.rs")
+    parser.add_argument("rows", nargs="*", default=[""], help="only rows that start like this")
+    arguments = parser.parse_args()
+    device = loom.Workspace().device
+    rows = [row for row in rows_for(device) if row.name.startswith(tuple(arguments.rows))]
+    times = measure(arguments.rust, device, rows)
+
+    header = ["row", "unit", "Rust", "Python", *PEERS.values(), "lead", "over ordinary"]
+    table = [header, ["---"] * len(header), *(line(row, times) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print(f"{device.name}; medians; a peer's ordinary code in brackets; leads are Python's\n")
+    for cells in table:
+        print("|", " | ".join(map(str.ljust, cells, widths)), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs what `./dev pack` gathered. It needs no toolchain: only the drivers, and for the Python
+# tests and the benchmarks Python 3.11 with NumPy and pytest. Peers that are installed are timed.
+set -euo pipefail
+cd "$(dirname "$0")"
+export GPULOOM_PACK=$PWD PYTHONPATH=$PWD/site${PYTHONPATH:+:$PYTHONPATH}
+[[ -d site ]] || python3 -m zipfile -e wheel/*.whl site
+
+case ${1:-} in
+test)
+    status=0
+    for device in ${2:-opencl:gpu cuda:gpu}; do
+        echo "== $device"
+        for program in rust-tests/*; do GPULOOM_DEVICE=$device "$program" --quiet || status=1; done
+        GPULOOM_DEVICE=$device python3 -m pytest -q tests || status=1
+    done
+    exit $status
+    ;;
+bench) python3 bench/run.py --rust bin/speed "${@:2}" ;;
+*) echo "usage: ./run test [DEVICE] | ./run bench [ROW]" >&2 && exit 2 ;;
+esac
