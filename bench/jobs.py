@@ -6,6 +6,7 @@ first `work()` made. The style is "ordinary" for the code that most people write
 for code with kept buffers, pinned memory, threads or a captured graph.
 """
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -25,9 +26,8 @@ A = 2.0
 
 
 def median_time(work: Callable[[], object]) -> float:
-    """After three warm-ups, at least five runs and half a second."""
-    for _ in range(3):
-        work()
+    """After a warm-up, at least five runs and half a second."""
+    work()
     times: list[float] = []
     started = time.perf_counter()
     while len(times) < 5 or time.perf_counter() - started < 0.5:
@@ -41,13 +41,20 @@ def string() -> Floats:
     return np.array(np.sin(0.1 * np.arange(ITEMS)), np.float32)
 
 
+@functools.cache
 def axpy_inputs(n: int) -> tuple[Floats, Floats]:
-    index = np.arange(n, dtype=np.int32)
-    return (index % 1000).astype(np.float32), (index % 7).astype(np.float32)
+    random = np.random.default_rng(1)
+    return random.random(n, np.float32), random.random(n, np.float32)
 
 
+@functools.cache
 def matrix(side: int) -> Floats:
-    return (np.arange(side * side) % 9973).astype(np.float64).reshape(side, side)
+    return np.random.default_rng(2).random((side, side))
+
+
+@functools.cache
+def _columns(side: int) -> Floats:
+    return np.ascontiguousarray(matrix(side).astype(np.float32).T)
 
 
 def check(row: str, size: int, result: Floats) -> None:
@@ -55,7 +62,7 @@ def check(row: str, size: int, result: Floats) -> None:
         x, y = axpy_inputs(size)
         is_right = np.array_equal(result, A * x + y)
     elif row == "convert_upload":
-        is_right = result.dtype == np.float32 and np.array_equal(result, matrix(size).T)
+        is_right = np.array_equal(result, _columns(size))
     else:
         x, v = string().astype(np.float64), np.zeros(ITEMS)
         for _ in range(size):

@@ -11,17 +11,22 @@ import sys
 import jobs
 
 
+def report(row: str, size: int, style: str, seconds: float) -> None:
+    print(json.dumps([row, size, style, seconds]))
+    print(f"  {sys.argv[1]}, {style}: {row} at {size} took {seconds:.3g} s", file=sys.stderr)
+
+
 def main(name: str, rows: list[str]) -> None:
     contender = importlib.import_module(f"with_{name}")
     for row, size in (request.split(":") for request in rows):
         if row == "cold_start" and (script := getattr(contender, "COLD_START", None)):
             command = [sys.executable, "-c", script]
             seconds = jobs.median_time(lambda: subprocess.run(command, check=True))  # noqa: B023
-            print(json.dumps([row, int(size), "ordinary", seconds]))
+            report(row, int(size), "ordinary", seconds)
         for style, work, result in getattr(contender, row, lambda _size: [])(int(size)):
             work()
             jobs.check(row, int(size), result())
-            print(json.dumps([row, int(size), style, jobs.median_time(work)]))
+            report(row, int(size), style, jobs.median_time(work))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ fn main() -> Result<()> {
 
 /// As `median_time` in `bench/timing.py`.
 fn median_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    (0..3).try_for_each(|_| work())?;
+    work()?;
     let (started, mut times) = (Instant::now(), Vec::new());
     while times.len() < 5 || started.elapsed() < Duration::from_millis(500) {
         let start = Instant::now();

@@ -22,7 +22,7 @@ pub trait Backend: Send + Sync {
     /// Whether the device works on the host's own memory, so that mapping costs nothing.
     fn shares_host_memory(&self) -> bool;
 
-    /// Memory with unknown contents, or `None` if the device has run out.
+    /// Memory with unknown contents, or `None` if the device has run out. This may queue work.
     fn allocate(&self, bytes: usize) -> Result<Option<Memory>>;
 
     fn allocate_image(&self, format: &ImageFormat) -> Result<Memory>;

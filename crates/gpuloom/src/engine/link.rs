@@ -140,6 +140,7 @@ impl Link {
                 self.backend().allocate(class)?
             }
         };
+        self.timeline.advance(1);
         let full =
             || Error::device(format!("the device has no room for the {bytes} bytes of {}", what()));
         memory

@@ -203,10 +203,11 @@ fn padded(sides: &[usize]) -> [usize; 3] {
 /// A good group for a kernel whose result can't depend on it.
 fn tuned(global: [usize; 3], kernel: &Signature, limits: &Limits) -> [usize; 3] {
     let items: usize = global.iter().product();
-    // A small launch gets smaller groups, so that it still reaches every compute unit. A CPU runs
+    // A small launch of long work-items gets smaller groups, so that it still reaches every compute unit. A CPU runs
     // a group as one loop, and likes it long and along x.
     let (size, row) = match limits.is_cpu {
         true => ((items / (2 * limits.compute_units)).next_power_of_two().clamp(16, 2048), 2048),
+        false if kernel.is_straight => (FIXED_GROUP, 64),
         false => ((items / limits.compute_units).next_power_of_two().clamp(64, FIXED_GROUP), 64),
     };
     let ideal = fit(size, row, limits, |axis, most| match global[axis] {

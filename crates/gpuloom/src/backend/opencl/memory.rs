@@ -21,6 +21,19 @@ pub fn create_buffer(context: &Owned, flags: u64, bytes: usize) -> Result<Memory
     unsafe { Ok(adopt(cl::create_buffer(context.raw, flags, bytes, null_mut())?, bytes)) }
 }
 
+/// Part of `whole` as a buffer of its own.
+pub fn create_window(whole: &Memory, origin: usize, size: usize) -> Result<Memory, i32> {
+    let (region, kind) =
+        (cl3::types::cl_buffer_region { origin, size }, cl::CL_BUFFER_CREATE_TYPE_REGION);
+    // SAFETY: the region outlives the call, the driver checks it, and the buffer is new.
+    unsafe {
+        Ok(adopt(
+            cl::create_sub_buffer(whole.handle as cl_mem, 0, kind, (&raw const region).cast())?,
+            size,
+        ))
+    }
+}
+
 /// A range of a buffer, visible to the host until this is dropped.
 pub struct Mapping<M: Deref<Target = Memory>> {
     queue: Arc<Owned>,
@@ -75,6 +88,11 @@ impl<M: Deref<Target = Memory>> Drop for Mapping<M> {
         let _ = super::queue::forget(unsafe {
             queue::enqueue_unmap_mem_object(self.queue.raw, buffer, address, 0, null())
         });
-        let _ = queue::flush(self.queue.raw);
+        // This may be the last reference to the queue, which must not go with work in it.
+        let _ = if Arc::strong_count(&self.queue) == 1 {
+            queue::finish(self.queue.raw)
+        } else {
+            queue::flush(self.queue.raw)
+        };
     }
 }

@@ -19,7 +19,7 @@ use std::ops::Range;
 use std::ptr::null;
 use std::sync::Arc;
 
-/// NVIDIA's fill has been reported to hang at 2^31 elements.
+/// NVIDIA's fill counts patterns in 32 bits, from the start of the buffer.
 const LARGEST_FILL: usize = 1 << 30;
 
 pub struct Queue {
@@ -62,7 +62,7 @@ impl Queue {
         let kernel = program.create_kernel(name)?;
         let memory = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, output.len());
         let memory = memory.during("allocate memory")?;
-        self.fill(&memory, 0..output.len(), Pattern::zero(output.len()))?;
+        self.fill(&memory, 0..output.len(), Pattern::zero(output.len())).during(name)?;
         set_argument(&kernel, 0, size_of::<cl_mem>(), (&raw const memory.handle).cast())
             .during(name)?;
         self.enqueue(&kernel, 1, &[0; 3], &[1; 3], &[1; 3]).during(name)?;
@@ -135,27 +135,30 @@ impl Queue {
         } as usize)
     }
 
-    fn fill(&self, memory: &Memory, range: Range<usize>, pattern: Pattern) -> Result<()> {
+    fn fill(&self, memory: &Memory, range: Range<usize>, pattern: Pattern) -> Result<(), i32> {
         // CPU drivers store one pattern at a time, so a wide one is much faster.
         let wide = [pattern.word; 32];
         let width = 1 << (range.start | range.len() | size_of_val(&wide)).trailing_zeros();
         let width = if self.device.is_cpu { width } else { pattern.width };
-        for start in range.clone().step_by(LARGEST_FILL) {
-            let (buffer, bytes) = (memory.handle as cl_mem, LARGEST_FILL.min(range.end - start));
+        for base in (range.start / LARGEST_FILL * LARGEST_FILL..range.end).step_by(LARGEST_FILL) {
+            let (start, end) = (range.start.max(base) - base, LARGEST_FILL.min(range.end - base));
+            let window =
+                (base > 0).then(|| memory::create_window(memory, base, end)).transpose()?;
+            let (buffer, pattern) =
+                (window.as_ref().unwrap_or(memory).handle as cl_mem, wide.as_ptr().cast());
             // SAFETY: the driver copies the pattern at once, and checks the range.
             forget(unsafe {
                 cl::enqueue_fill_buffer(
                     self.queue.raw,
                     buffer,
-                    wide.as_ptr().cast(),
+                    pattern,
                     width,
                     start,
-                    bytes,
+                    end - start,
                     0,
                     null(),
                 )
-            })
-            .during("fill a buffer")?;
+            })?;
         }
         Ok(())
     }
@@ -166,9 +169,9 @@ impl Queue {
             |buffer, place| memories.get(buffer, place).map(|memory| memory.handle as cl_mem);
         match *command {
             Command::Launch(ref call) => self.launch(call, memories),
-            Command::Fill { buffer, offset, bytes, pattern, .. } => {
-                self.fill(memories.get(buffer, Place::OPENCL)?, offset..offset + bytes, pattern)
-            }
+            Command::Fill { buffer, offset, bytes, pattern, .. } => self
+                .fill(memories.get(buffer, Place::OPENCL)?, offset..offset + bytes, pattern)
+                .during("fill a buffer"),
             Command::Copy { from, to, bytes, .. } => {
                 let (source, target) =
                     (handle(from.0, Place::OPENCL)?, handle(to.0, Place::OPENCL)?);
@@ -213,16 +216,10 @@ impl Backend for Queue {
     fn allocate(&self, bytes: usize) -> Result<Option<Memory>> {
         let made = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, bytes).and_then(
             |memory| {
-                // GPU drivers put off allocating until first use; this finds a shortage now.
-                let (buffer, flags) =
-                    (memory.handle as cl_mem, mem::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
-                if !self.shares_host_memory {
-                    // SAFETY: the list holds one buffer.
-                    forget(unsafe {
-                        cl::enqueue_migrate_mem_object(self.queue.raw, 1, &buffer, flags, 0, null())
-                    })?;
-                }
-                Ok(memory)
+                // GPU drivers put off allocating until first use; this finds a shortage now. Migrating
+                // would too, but NVIDIA's driver crashes if the buffer is released meanwhile.
+                let first_byte = usize::from(!self.shares_host_memory);
+                self.fill(&memory, 0..first_byte, Pattern::zero(1)).map(|()| memory)
             },
         );
         match made {
@@ -325,7 +322,7 @@ impl Backend for Queue {
             Owned::new(raw.during("queue a marker")?, event::release_event)
         };
         cl::flush(self.queue.raw).during("start queued work")?;
-        Ok(Box::new(Marker(marker)))
+        Ok(Box::new(Marker { event: marker, _queue: self.queue.clone() }))
     }
 
     fn finish(&self) -> Result<()> {
@@ -333,17 +330,30 @@ impl Backend for Queue {
     }
 }
 
-struct Marker(Owned);
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}
+
+struct Marker {
+    event: Owned,
+    /// NVIDIA's driver crashes on an event whose queue has been released.
+    _queue: Arc<Owned>,
+}
 
 impl Fence for Marker {
     fn is_passed(&self) -> Result<bool, Error> {
-        match number(event::get_event_data(self.0.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS)) {
+        match number(event::get_event_data(
+            self.event.raw,
+            event::CL_EVENT_COMMAND_EXECUTION_STATUS,
+        )) {
             status @ ..0 => Err(failure("finish queued work", status)),
             status => Ok(status == event::CL_COMPLETE),
         }
     }
 
     fn wait(&self) -> Result<()> {
-        event::wait_for_events(&[self.0.raw]).during("finish queued work")
+        event::wait_for_events(&[self.event.raw]).during("finish queued work")
     }
 }

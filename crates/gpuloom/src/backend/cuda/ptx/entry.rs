@@ -7,6 +7,8 @@ use crate::source::{GroupUse, ParamKind, Signature};
 use std::fmt::Write;
 
 pub(super) const LOCAL_MEMORY: &str = "gpuloom$local";
+/// Waits for the kernel ahead, and then lets the next one get ready.
+const HAND_OVER: &str = "\n\tgriddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;";
 const LAUNCH_BLOCK: &str = "gpuloom$launch";
 
 /// The words of the extra parameter. The first ten stand for `%envreg0` to `%envreg9`.
@@ -118,12 +120,12 @@ pub(super) fn adapt(
         }
     }
     let _ = write!(text, "\t.param .align 4 .b8 {LAUNCH_BLOCK}[{}]\n){attributes}{{\n", 4 * WORDS);
-    text += &prologue(&entry, is_blind, overlap, !local_params.is_empty());
+    text += &prologue(&entry, is_blind, !local_params.is_empty());
     let body = rewrite_words(body, |word| replace_register(word, entry.counts_items));
     let body = point_into_local_memory(&body, &local_params).ok_or_else(unknown)?;
     // The wait comes as late as it can, so that finding ids and arguments overlaps the last kernel.
     let (harmless, rest) = body.split_at(if overlap { harmless_length(&body) } else { 0 });
-    text.extend([harmless, if overlap { "\n\tgriddepcontrol.wait;" } else { "" }, rest, "\n"]);
+    text.extend([harmless, if overlap { HAND_OVER } else { "" }, rest, "\n"]);
     Ok((entry, text))
 }
 
@@ -146,7 +148,7 @@ fn read_param(declaration: &str) -> Option<EntryParam> {
     Some(EntryParam { bytes: count.checked_mul(bits / 8)?, local_alignment: alignment.max(16) })
 }
 
-fn prologue(entry: &Entry, is_blind: bool, overlap: bool, has_local_params: bool) -> String {
+fn prologue(entry: &Entry, is_blind: bool, has_local_params: bool) -> String {
     let mut lines = vec![
         format!(
             ".reg .b32 %gpuloom_word<{WORDS}>, %gpuloom_item<3>, %gpuloom_group<3>, %gpuloom_id<3>"
@@ -155,7 +157,6 @@ fn prologue(entry: &Entry, is_blind: bool, overlap: bool, has_local_params: bool
         ".reg .b64 %gpuloom_local".into(),
         ".reg .pred %gpuloom_at_edge, %gpuloom_surplus".into(),
     ];
-    lines.extend(overlap.then(|| "griddepcontrol.launch_dependents".into()));
     lines.extend(
         (0..WORDS).map(|i| format!("ld.param.u32 %gpuloom_word{i}, [{LAUNCH_BLOCK}+{}]", 4 * i)),
     );

@@ -69,7 +69,7 @@ fn a_blind_kernel_that_asks_for_the_size_counts_single_items() {
 #[test]
 fn the_wait_comes_before_the_first_access_to_memory() {
     let (text, entries) = adapted(SCALE.0, SCALE.1, true);
-    assert!(text.contains("mov.u32 %r2, %ctaid.x; griddepcontrol.wait; ld.global.f32"), "{text}");
+    assert!(text.contains("mov.u32 %r2, %ctaid.x; griddepcontrol.wait; griddepcontrol.launch_dependents; ld.global"), "{text}");
     assert!(entries[0].as_ref().unwrap().starts_early);
     for (opening, waits_before) in [
         ("@%p1 bra $L1;", "@%p1"),
@@ -78,7 +78,7 @@ fn the_wait_comes_before_the_first_access_to_memory() {
     ] {
         let (text, _) =
             adapted(SCALE.0, &SCALE.1.replace("mov.b32", &format!("{opening} mov.b32")), true);
-        assert!(text.contains(&format!("griddepcontrol.wait; {waits_before}")), "{text}");
+        assert!(text.contains(&format!("launch_dependents; {waits_before}")), "{text}");
     }
     let (text, entries) = adapted(SCALE.0, &SCALE.1.replace("ld.global", "ld.global.nc"), true);
     assert!(!entries[0].as_ref().unwrap().starts_early && text.contains("griddepcontrol.wait"));
