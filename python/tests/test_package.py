@@ -1,6 +1,7 @@
 """The package as it is installed: its command, stubs, documentation and error handling."""
 
 import contextlib
+import importlib.util
 import itertools
 import json
 import pickle
@@ -51,7 +52,8 @@ def test_the_manuals_examples_run(root, tmp_path):
         "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S)) for page in pages
     ]
     assert sum(map(bool, scripts)) >= 3
-    for script in filter(None, scripts):
+    has_pyopencl = importlib.util.find_spec("pyopencl")
+    for script in (script for script in scripts if has_pyopencl or "pyopencl" not in script):
         subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
 
 

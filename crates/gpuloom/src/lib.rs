@@ -40,3 +40,7 @@ pub use plan::{Driver, Filter, Grid, Local, Params, Sampler, Wrap, round_up};
 pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
 pub use task::{Outputs, ParallelTask, TaskOptions};
 pub use workspace::{Buffer, Loop, Workspace};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct ReadmeExamples;

@@ -6,16 +6,14 @@ use std::ops::{Deref, DerefMut};
 
 /// Zeroed host memory, aligned for every OpenCL type.
 pub(crate) enum HostBytes {
-    Heap(Box<[Aligned]>),
+    /// Allocated with room to spare, since allocators are slow to align.
+    Heap { bytes: Vec<u8>, start: usize },
     /// Whole pages, which can be pinned.
     Mapped(memmap2::MmapMut),
 }
 
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(128))]
-pub(crate) struct Aligned([u8; 128]);
-
 impl HostBytes {
+    const ALIGNMENT: usize = 128;
     const HUGE_PAGE: usize = 2 << 20;
 
     /// At least `len` bytes.
@@ -23,7 +21,8 @@ impl HostBytes {
         if len >= Self::HUGE_PAGE {
             return Self::pages(len);
         }
-        Ok(Self::Heap(bytemuck::zeroed_slice_box(len.div_ceil(size_of::<Aligned>()))))
+        let bytes = vec![0; len + Self::ALIGNMENT];
+        Ok(Self::Heap { start: bytes.as_ptr().addr().wrapping_neg() % Self::ALIGNMENT, bytes })
     }
 
     pub fn pages(len: usize) -> Result<Self> {
@@ -42,7 +41,7 @@ impl Deref for HostBytes {
 
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Heap(lines) => bytemuck::cast_slice(lines),
+            Self::Heap { bytes, start } => &bytes[*start..],
             Self::Mapped(pages) => pages,
         }
     }
@@ -51,7 +50,7 @@ impl Deref for HostBytes {
 impl DerefMut for HostBytes {
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
-            Self::Heap(lines) => bytemuck::cast_slice_mut(lines),
+            Self::Heap { bytes, start } => &mut bytes[*start..],
             Self::Mapped(pages) => pages,
         }
     }

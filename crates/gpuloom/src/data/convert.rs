@@ -3,7 +3,7 @@
 use super::cast::{Caster, Run, caster};
 use super::layout::Lane;
 use super::threads::{share_of, spread};
-use super::{Layout, Mismatch, Scalar, Strided, Value};
+use super::{ArrayView, Layout, Mismatch, Scalar, Strided, Value};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -84,6 +84,16 @@ impl<'a> Conversion<'a> {
     /// Where the array lies in its slice, if those are already the device's bytes.
     pub fn verbatim(&self) -> Option<Range<usize>> {
         self.verbatim.then(|| self.origin..self.origin + self.device_bytes())
+    }
+
+    /// If `array` is a matrix of numbers whose columns lie along memory, its transpose.
+    pub fn in_memory_order<'v>(&self, array: &ArrayView<'v>) -> Option<ArrayView<'v>> {
+        let &[rows, columns] = &self.axes[..] else { return None };
+        let (shape, strides) =
+            ([columns.len, rows.len].into(), [columns.stride, rows.stride][..].into());
+        let strided = Strided { shape, strides, ..array.strided.clone() };
+        (self.transposes() && rows.stride.abs() < columns.stride.abs() && rows.len >= 8)
+            .then_some(ArrayView { bytes: array.bytes, strided })
     }
 
     /// Whether threads can each fill their own part of the host array.

@@ -126,8 +126,12 @@ impl Layout {
     /// A plain array feeds each record from a stretch of its last axis.
     fn pair_scalars(&mut self, host: Leaf, shape: &Shape) -> Result<(), Mismatch> {
         let last_axis = shape.last().copied().unwrap_or(1);
+        if let Some(device) = self.element.as_leaf() {
+            self.push(host, device);
+            return Ok(());
+        }
         let device = match (&self.element, shape.len(), last_axis) {
-            (DType::Scalar(_), ..) | (DType::Vector(_, 3), 2.., 3) => self.element.leaves(),
+            (DType::Vector(_, 3), 2.., 3) => self.element.leaves(),
             (DType::Vector(scalar, 3), 2.., 4) => DType::Vector(*scalar, 4).leaves(),
             (DType::Vector(_, 3), ..) if shape.count() == 0 => self.element.leaves(),
             (DType::Vector(_, 3), ..) => {

@@ -40,13 +40,22 @@ pub fn share_of(bytes: usize) -> usize {
 /// Runs `work` on every item, until one fails. The calling thread takes part, so that work starts
 /// before any other has woken.
 pub fn spread<T, E: Send>(
+    items: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(T) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    spread_among(MOST_WORKERS, items, work)
+}
+
+/// [`spread`] on at most `threads` threads.
+pub fn spread_among<T, E: Send>(
+    threads: usize,
     mut items: impl ExactSizeIterator<Item = T> + Send,
     work: impl Fn(T) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
     let Some(pool) = (items.len() > 1).then(|| HELPERS.as_ref()).flatten() else {
         return items.try_for_each(work);
     };
-    let helpers = items.len().min(workers()) - 1;
+    let helpers = items.len().min(workers()).min(threads) - 1;
     let (queue, finished) = (Mutex::new(Ok(items)), AtomicUsize::new(0));
     let next = || queue.lock().as_mut().ok()?.next();
     let drain = || {

@@ -1,6 +1,7 @@
 //! An engine's queue in one driver, with the memory that it shares with other engines there.
 
 use super::Stats;
+use super::compile::Program;
 use super::devices::Device;
 use super::pool::{DevicePool, HostPool, Retired, size_class};
 use super::timeline::Timeline;
@@ -43,7 +44,7 @@ impl Links {
                 )
             }
         };
-        Ok(slot.get_or_init(|| Link::new(driver, backend, key, memory)))
+        Ok(slot.get_or_init(|| Link::new(self.device, driver, backend, key, memory)))
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Link> {
@@ -52,10 +53,13 @@ impl Links {
 }
 
 pub(super) struct Link {
+    pub device: Device,
     pub driver: Driver,
     pub timeline: Arc<Timeline>,
     pub shared: Arc<Shared>,
     pub counts: Counts,
+    /// The kernels that transpose; `None` if they don't build.
+    pub turning: OnceLock<Option<Program>>,
 }
 
 #[derive(Default)]
@@ -99,9 +103,22 @@ pub(super) struct HostBlock {
 
 impl Link {
     /// Links with the same `key` share their pools.
-    pub fn new(driver: Driver, backend: Box<dyn Backend>, key: usize, device_bytes: usize) -> Link {
+    pub fn new(
+        device: Device,
+        driver: Driver,
+        backend: Box<dyn Backend>,
+        key: usize,
+        device_bytes: usize,
+    ) -> Link {
         let (timeline, shared) = (Timeline::new(backend), Shared::of(key, device_bytes));
-        Link { driver, timeline, shared, counts: Counts::default() }
+        Link {
+            device,
+            driver,
+            timeline,
+            shared,
+            counts: Counts::default(),
+            turning: OnceLock::new(),
+        }
     }
 
     pub fn backend(&self) -> &dyn Backend {

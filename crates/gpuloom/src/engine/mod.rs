@@ -13,6 +13,7 @@ mod run;
 mod store;
 mod timeline;
 mod transfer;
+mod transpose;
 
 pub use cache::cache_folder;
 pub(crate) use call::Passed;

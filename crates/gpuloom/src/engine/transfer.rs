@@ -3,7 +3,7 @@
 
 use super::link::{HostBlock, Link};
 use crate::backend::{Backend, Memory, Stage, copy_for_the_bus};
-use crate::data::threads::{self, spread};
+use crate::data::threads::{self, spread, spread_among};
 use crate::data::{Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Strided};
 use crate::error::{Error, Result};
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 const STAGE_BYTES: usize = 4 << 20;
 /// Two for each thread: one to fill while the other is on the bus.
 const MOST_STAGES: usize = 32;
+const COPYING_THREADS: usize = 10;
 /// Smaller results get memory of their own, since callers may keep many.
 pub(super) const SMALLEST_POOLED_RESULT: usize = 128 << 10;
 
@@ -48,7 +49,7 @@ impl Ring {
 }
 
 /// Converts a part that the bus will read at once, when it would still be in this core's cache.
-fn write_through(
+pub(super) fn write_through(
     conversion: &Conversion,
     host: &[u8],
     start: usize,
@@ -92,6 +93,12 @@ impl Link {
         if total == 0 {
             return Ok(());
         }
+        if let Some(in_order) =
+            conversion.in_memory_order(array).filter(|_| !backend.shares_host_memory())
+            && self.upload_transposed(&in_order, layout, target, offset)?
+        {
+            return Ok(());
+        }
         let result = if backend.shares_host_memory() {
             backend.map(target, offset..offset + total, true, &mut |device| {
                 conversion.to_device_threaded(array.bytes, 0, device).map_err(misfit)
@@ -120,7 +127,9 @@ impl Link {
             if !is_large {
                 threads::linger(piece);
             }
-            if is_large { spread(starts, send) } else { starts.try_for_each(send) }
+            // Plain copying fills the bus with few threads, and more only get in its way.
+            let most = if conversion.verbatim().is_some() { COPYING_THREADS } else { usize::MAX };
+            if is_large { spread_among(most, starts, send) } else { starts.try_for_each(send) }
         };
         self.timeline.advance(1);
         result.inspect(|()| _ = self.counts.bytes_to_device.fetch_add(total as u64, Relaxed))
@@ -212,16 +221,16 @@ mod tests {
 
     /// A link that takes the path of a discrete GPU on any device.
     fn staged_link() -> Link {
-        let device = super::super::devices::choose(None).unwrap().opencl().unwrap();
-        let mut queue = Queue::new(device).unwrap();
+        let device = super::super::devices::choose(None).unwrap();
+        let mut queue = Queue::new(device.opencl().unwrap()).unwrap();
         queue.shares_host_memory = false;
-        Link::new(Driver::OpenCl, Box::new(queue), 0, device.memory)
+        Link::new(device, Driver::OpenCl, Box::new(queue), 0, 8 << 30)
     }
 
     #[test]
     fn arrays_of_any_size_pass_through_a_bounded_ring() {
         let link = staged_link();
-        for (rows, columns) in [(3, 5), (700, 501), (2003, 1201)] {
+        for (rows, columns) in [(3, 5), (700, 501), (2003, 1201), (35, 200_003), (2111, 2203)] {
             let values: Vec<f64> = (0..rows * columns).map(|i| i as f64).collect();
             let columnwise = ArrayView::new(&values, (rows, columns)).unwrap().transposed();
             let narrowing =

@@ -159,8 +159,7 @@ impl<'a> Binder<'a> {
                 .at(marker, "")
                 .help("an empty text fills it with nothing"));
         }
-        let code = kernel.code(driver);
-        let limits = &code.ok_or_else(|| Error::device(format!("`{name}` isn't loaded")))?.limits;
+        let limits = kernel.limits(driver)?;
 
         let (mut faults, mut missing) = (Faults::default(), Vec::new());
         let mut bindings = Vec::with_capacity(operands.len());

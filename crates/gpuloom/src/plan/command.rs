@@ -1,7 +1,8 @@
 //! What a backend is asked to do. Everything here has been checked.
 
-use super::{BufferId, Driver, Geometry, Kernel, Name, Place, Sampler, Slot};
+use super::{BufferId, Driver, Geometry, Grid, Kernel, Name, Place, Sampler, Slot};
 use crate::data::{Bytes, Scalar};
+use crate::error::Result;
 use smallvec::SmallVec;
 use std::fmt;
 use std::sync::Arc;
@@ -107,6 +108,30 @@ pub(crate) enum Argument<'a> {
 }
 
 impl Call {
+    /// A launch of the engine's own, whose kernel takes buffers 0, 1, ... and then `ulong`s.
+    pub fn on_numbered_buffers(
+        kernel: &Arc<Kernel>,
+        driver: Driver,
+        grid: &Grid,
+        buffers: u32,
+        numbers: &[usize],
+    ) -> Result<Call> {
+        let geometry = Geometry::new(grid, &kernel.signature, kernel.limits(driver)?)?;
+        let pointer = |_| Binding::Buffer {
+            slot: Slot::default(),
+            place: Place::Device(driver),
+            may_write: true,
+        };
+        let number = |&number: &usize| Binding::Bytes((number as u64).to_ne_bytes()[..].into());
+        let bindings = (0..buffers).map(pointer).chain(numbers.iter().map(number)).collect();
+        let launch = Launch { kernel: kernel.clone(), driver, geometry, bindings, label: None };
+        Ok(Call {
+            launch: launch.into(),
+            buffers: (0..buffers).map(BufferId).collect(),
+            counts: SmallVec::new(),
+        })
+    }
+
     pub fn arguments(&self) -> impl Iterator<Item = Argument<'_>> {
         let (mut buffers, mut counts) = (self.buffers.iter(), self.counts.iter());
         self.launch.bindings.iter().map_while(move |binding| {

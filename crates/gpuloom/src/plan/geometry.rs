@@ -206,6 +206,7 @@ fn tuned(global: [usize; 3], kernel: &Signature, limits: &Limits) -> [usize; 3] 
     // A small launch of long work-items gets smaller groups, so that it still reaches every compute unit. A CPU runs
     // a group as one loop, and likes it long and along x.
     let (size, row) = match limits.is_cpu {
+        true if kernel.is_straight => (4096, 4096),
         true => ((items / (2 * limits.compute_units)).next_power_of_two().clamp(16, 2048), 2048),
         false if kernel.is_straight => (FIXED_GROUP, 64),
         false => ((items / limits.compute_units).next_power_of_two().clamp(64, FIXED_GROUP), 64),

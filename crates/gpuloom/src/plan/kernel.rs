@@ -1,6 +1,7 @@
 //! A compiled kernel, as the planner knows it.
 
 use super::Limits;
+use crate::error::{Error, Result};
 use crate::source::Signature;
 use std::any::Any;
 use std::fmt::{self, Display};
@@ -49,6 +50,12 @@ impl Kernel {
             Driver::OpenCl => self.opencl.get(),
             Driver::Cuda => self.cuda.as_ref()?.as_ref().ok(),
         }
+    }
+
+    pub fn limits(&self, driver: Driver) -> Result<&Limits> {
+        let not_loaded =
+            || Error::device(format!("`{}` isn't loaded into {driver}", self.signature.name));
+        self.code(driver).map(|code| &code.limits).ok_or_else(not_loaded)
     }
 
     pub fn why_not_cuda(&self) -> Option<&str> {

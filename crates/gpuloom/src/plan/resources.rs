@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use std::ops::{Index, IndexMut};
 
 /// A name. `swap` changes which buffer is in it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Default)]
 pub(crate) struct Slot(u32);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
