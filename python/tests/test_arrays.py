@@ -147,8 +147,9 @@ def test_structs_come_from_records_dicts_and_dataclasses():
 
 def test_images_and_local_memory():
     task = loom.ParallelTask("""
-        kernel void k(read_only image2d_t image, sampler_t s, local float *tile, global float *out) {
-            tile[get_local_id(0)] = read_imagef(image, s, (float2)(1.25f + get_global_id(0), 0.5f)).x;
+        kernel void k(read_only image2d_t row, sampler_t s, local float *tile, global float *out) {
+            float2 at = (float2)(1.25f + get_global_id(0), 0.5f);
+            tile[get_local_id(0)] = read_imagef(row, s, at).x;
             barrier(CLK_LOCAL_MEM_FENCE);
             out[get_global_id(0)] = tile[1 - get_local_id(0)];
         }""")

@@ -122,7 +122,7 @@ def test_a_pipeline_from_a_file_or_a_dict(root, tmp_path):
 def test_numpy_reads_and_writes_the_same_struct_files(tmp_path):
     (tmp_path / "k.cl").write_text("""
         typedef struct { char tag; struct { float3 at; } inner; short pair[2]; } Body;
-        kernel void k(global Body *b) { b[get_global_id(0)].inner.at.z += b[get_global_id(0)].pair[1]; }""")
+        kernel void k(global Body *b) { b += get_global_id(0); b->inner.at.z += b->pair[1]; }""")
     bodies = np.zeros(2, [("pair", ">i8", 2), ("inner", [("at", "f8", 3)]), ("tag", "u1")])
     bodies["pair"], bodies["tag"] = [[1, 2], [3, 4]], 9
     np.save(tmp_path / "in.npy", bodies)
