@@ -1,6 +1,7 @@
 import dataclasses
 import gc
 import tracemalloc
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -157,3 +158,42 @@ def test_images_and_local_memory():
     for sampler, expected in [(loom.Sampler(), [14, 6]), (loom.Sampler(filter="nearest"), [16, 8])]:
         out = task.execute(2, [image, sampler, loom.Local(2), loom.OutputBuffer(2)], local_size=2)
         assert out.tolist() == expected
+
+
+def test_a_view_of_some_fields_reaches_only_those(task, ws):
+    records = np.zeros((3, 4), [(name, "f4") for name in "xyzm"])
+    records["y"], records["m"] = np.arange(12).reshape(3, 4), 9
+    for view in (records[["y"]].T, records[["y"]][:, :2]):
+        out = task("widen").execute(view.size, [view, loom.OutputBuffer(view.shape)])
+        assert np.array_equal(out, view["y"])
+
+    source, points = (
+        "kernel void k(global float3 *p) { p[get_global_id(0)] = 5; }",
+        records[["x", "y", "z"]],
+    )
+    loom.ParallelTask(source).execute(12, [loom.InOutBuffer(points)])
+    ws.load(source)
+    ws.create_buffer("p", (12, 3), np.float32)
+    ws.launch("k", 12)
+    ws.download("p", out=points)
+    assert (records["z"] == 5).all() and (records["m"] == 9).all()
+
+
+def test_a_pointer_that_is_taken_as_a_vector_is_aligned():
+    task = loom.ParallelTask("""
+        float4 twice(global const float4 *p) { return p[0] + p[1]; }
+        kernel void k(global const float *x, global float4 *out) { out[0] = twice(x); }""")
+    for skipped in range(4):
+        assert task.execute(1, [np.ones(20, "f4")[skipped:], loom.OutputBuffer(4)]).sum() == 8
+
+
+def test_text_and_rarer_numbers():
+    task = loom.ParallelTask("""
+        typedef struct { char name[2]; } Tag;
+        kernel void k(global void *raw, global Tag *tag, ulong n, int3 v, global int *none,
+                      global ulong *out) {
+            out[0] = ((global char *)raw)[1]; out[1] = tag->name[1]; out[2] = n; out[3] = v.z;
+        }""")
+    text, tag = np.array([b"abcd"]), np.array([(b"xy",)], [("name", "S2")])
+    out = task.execute(1, [text, tag, Decimal(2**60 + 1), range(3), [], loom.OutputBuffer(4)])
+    assert out.tolist() == [ord("b"), ord("y"), 2**60 + 1, 2]

@@ -68,6 +68,24 @@ def test_a_task_uses_a_workspaces_buffer_where_it_is(task, ws):
     assert ws.download("wide").tolist() == [6, 3]
 
 
+def test_reading_a_buffer_leaves_its_types_alone(task, ws):
+    ws["x"] = np.array([0.1])
+    ws["before"] = ws["x"]
+    task("widen").execute(1, [ws["x"], loom.OutputBuffer(1)])
+    ws.launch("twice", 1)
+    ws["after"] = ws["x"]
+    assert ws.download("before") == 0.1 and ws["after"].dtype == np.float64
+
+
+def test_a_refused_output_leaves_a_buffer_as_it_was(task, ws):
+    ws["x"], both = np.float32([65_535]), task("both")
+    narrow = loom.ParallelTask("kernel void k(global float *x, global float *y) { y[0] = ++x[0]; }")
+    with pytest.raises(loom.ArgumentError, match="doesn't fit float16"):
+        narrow.execute(1, [loom.InOutBuffer(ws["x"]), loom.OutputBuffer(1, np.float16)])
+    both.execute(1, [loom.InOutBuffer(ws["x"]), loom.OutputBuffer(1, np.float16)])
+    assert ws.download("x") == 65_536
+
+
 @pytest.fixture(params=["cupy", "torch"])
 def gpu(request):
     """A library on the GPU, with what the tests need of it."""
@@ -134,10 +152,15 @@ def test_a_buffer_is_shared_in_both_directions(ws, gpu):
     assert (to_host(shared) == 3).all()
 
 
-def test_padded_rows_are_shared_with_their_stride(gpu):
+def test_padded_rows_stay_shared_through_a_kernel_that_falls_back(gpu):
     module, _, to_host, _ = gpu
     ws = loom.Workspace("cuda:")
-    ws.load("kernel void k(global float3 *p) { p[get_global_id(0)] += 1; }")
+    ws.load("""__attribute__((noinline)) int id() { return get_global_id(0); }
+        kernel void k(global float3 *p) { p[id()] += 1; }""")
     ws["p"] = np.arange(6.0).reshape(2, 3)
     ws.launch("k", 2)
-    assert to_host(module.from_dlpack(ws["p"])).tolist() == [[1, 2, 3], [4, 5, 6]]
+    shared = module.from_dlpack(ws["p"])
+    assert to_host(shared).tolist() == [[1, 2, 3], [4, 5, 6]]
+    shared *= 2
+    ws.launch("k", 2)
+    assert to_host(shared).tolist() == [[3, 5, 7], [9, 11, 13]]

@@ -37,6 +37,7 @@ def test_other_threads_run_during_a_wait(ws):
 
 ENDLESS = {
     "a recorded loop": "loop.run(10**15)",
+    "a loop of swaps": "swaps.run(10**15)",
     "launches": "while True: ws.launch('slow', 1)",
     "a pipeline": "pipeline.run(10**15)",
 }
@@ -54,6 +55,8 @@ def test_ctrl_c_ends_an_endless_run(script, tmp_path, kind):
         ws.launch("slow", 1).wait()
         with ws.record() as loop:
             ws.launch("slow", 1)
+        with ws.record() as swaps:
+            ws.swap("x", "x")
         passes = [dict(type="compute_cl", program="k.cl", **{{"global": 1}})]
         pipeline = loom.Pipeline(dict(pipeline=passes), base_dir={str(tmp_path)!r})
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()

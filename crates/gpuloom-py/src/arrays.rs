@@ -6,7 +6,7 @@ use crate::buffer::Buffer;
 use crate::errors::{OrRaise, argument};
 use crate::guard::Unforkable;
 use crate::{dlpack, dtypes};
-use gpuloom::{AnyArray, Array, ArrayView, ArrayViewMut, DType, DeviceArray, Shape};
+use gpuloom::{AnyArray, Array, ArrayView, ArrayViewMut, DType, DeviceArray, Shape, Sharing};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, PY_ARRAY_API};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -91,7 +91,8 @@ impl<'py> Borrowed<'py> {
         if let Ok(array) = object.cast::<PyUntypedArray>() {
             Self::of_numpy(array).map(Some)
         } else if let Ok(buffer) = object.cast::<Buffer>() {
-            let memory = Memory::Device(Unforkable::new(buffer.get().share(object.py())?));
+            let memory =
+                Memory::Device(Unforkable::new(buffer.get().share(object.py(), Sharing::Brief)?));
             Ok(Some(Self { memory, is_writable: true, owner: object.clone() }))
         } else if object.hasattr(pyo3::intern!(object.py(), "__dlpack_device__"))? {
             dlpack::import(object).map(Some)
@@ -107,6 +108,17 @@ impl<'py> Borrowed<'py> {
             None => Self::of_numpy(
                 &object.py().import("numpy")?.call_method1("asarray", (object,))?.cast_into()?,
             ),
+        }
+    }
+
+    /// For a `void*`, which also takes the bytes of text, dates and the like.
+    pub fn bytes(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+        match object.cast::<PyUntypedArray>().map(|array| array.dtype()) {
+            Ok(dtype) if !dtype.has_object() && dtypes::from_numpy(&dtype).is_err() => {
+                let opaque = vec![("bytes", "u1", (dtype.itemsize(),))];
+                Self::new(&object.call_method1("view", (opaque,))?)
+            }
+            _ => Self::new(object),
         }
     }
 

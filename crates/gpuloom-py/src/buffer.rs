@@ -4,7 +4,7 @@ use crate::errors::argument;
 use crate::pipeline::Pipeline;
 use crate::workspace::Workspace;
 use crate::{arrays, dlpack, dtypes};
-use gpuloom::{DType, DeviceArray};
+use gpuloom::{DType, DeviceArray, Sharing};
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -49,11 +49,13 @@ impl Buffer {
         }
     }
 
-    pub fn share(&self, py: Python<'_>) -> PyResult<DeviceArray> {
+    pub fn share(&self, py: Python<'_>, sharing: Sharing) -> PyResult<DeviceArray> {
         let buffer = self.describe(py)?;
         match &self.home {
-            Home::Workspace(home) => home.get().0.with(py, |ws| ws.share(&buffer)),
-            Home::Pipeline(home) => home.get().0.with(py, |pipeline| pipeline.share(&self.name)),
+            Home::Workspace(home) => home.get().0.with(py, |ws| ws.share(&buffer, sharing)),
+            Home::Pipeline(home) => {
+                home.get().0.with(py, |pipeline| pipeline.share(&self.name, sharing))
+            }
         }
     }
 
@@ -150,7 +152,7 @@ impl Buffer {
                 array.call_method("__dlpack__", (), Some(&keywords))
             }
             (wanted @ (dlpack::CUDA, _), None | Some(false)) if wanted == own => {
-                dlpack::export(py, self.share(py)?, is_versioned)
+                dlpack::export(py, self.share(py, Sharing::Lasting)?, is_versioned)
             }
             _ => Err(PyBufferError::new_err(
                 "a buffer is shared on its own CUDA device, or copied to the host",

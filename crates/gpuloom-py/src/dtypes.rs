@@ -13,6 +13,9 @@ const MAX_ELEMENT_BYTES: usize = 16 << 20;
 /// Takes whatever `numpy.dtype` does.
 pub fn from_object(object: &Bound<'_, PyAny>) -> PyResult<DType> {
     let py = object.py();
+    if object.is_none() {
+        return Err(crate::errors::expected("a dtype", object));
+    }
     from_numpy(
         &PyArrayDescr::new(py, object)
             .map_err(|cause| crate::errors::about(py, "the dtype", cause))?,
@@ -45,6 +48,9 @@ fn convert(descr: &Bound<'_, PyArrayDescr>, budget: &mut usize, depth: usize) ->
         };
         let fields = names.into_iter().map(field).collect::<PyResult<_>>()?;
         return Ok(DType::Struct(StructType { name: String::new(), size, fields }.into()));
+    }
+    if depth > 0 && descr.kind() == b'S' {
+        return Ok(DType::Array(DType::Scalar(gpuloom::Scalar::I8).into(), size));
     }
     DType::from_numpy_kind(descr.kind().into(), size, descr.is_native_byteorder() == Some(false))
         .ok_or_else(|| {

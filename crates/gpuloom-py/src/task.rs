@@ -166,6 +166,8 @@ impl ParallelTask {
             Borrowed::writable(in_out.get().array.bind(object.py())).map(Held::InOut)
         } else if !param.takes_buffer() || is_plain() {
             arguments::direct(object).map(|arg| Held::Direct(Some(arg)))
+        } else if param.type_name == "void*" {
+            Borrowed::bytes(object).map(Held::In)
         } else {
             Borrowed::new(object).map(Held::In)
         };

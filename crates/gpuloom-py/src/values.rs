@@ -5,7 +5,9 @@ use crate::errors::{about, argument, expected};
 use crate::guard::with_drivers;
 use gpuloom::{AnyArray, Grid, Params, Shape, Value};
 use pyo3::prelude::*;
-use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+use pyo3::types::{
+    PyComplex, PyDict, PyFloat, PyInt, PyList, PyMapping, PyRange, PyString, PyTuple,
+};
 use smallvec::SmallVec;
 
 const MAX_NESTING: usize = 32;
@@ -34,7 +36,10 @@ fn convert(object: &Bound<'_, PyAny>, budget: &mut usize, depth: usize) -> PyRes
         object.extract().map(Value::Int).or_else(|_| object.extract().map(Value::Float))
     } else if let Ok(number) = object.cast::<PyComplex>() {
         Ok([number.real(), number.imag()].into())
-    } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
+    } else if object.is_instance_of::<PyList>()
+        || object.is_instance_of::<PyTuple>()
+        || object.is_instance_of::<PyRange>()
+    {
         object
             .try_iter()?
             .map(|item| convert(&item?, budget, depth + 1))
@@ -68,9 +73,13 @@ fn convert(object: &Bound<'_, PyAny>, budget: &mut usize, depth: usize) -> PyRes
             .collect::<PyResult<_>>()
             .map(Value::Record)
     } else {
-        let number =
-            object.extract().map(Value::Int).or_else(|_| object.extract().map(Value::Float));
-        number.map_err(|_| expected("a number", object))
+        // A `Decimal` or a `Fraction` may be whole, and too long for a float.
+        let whole =
+            object.call_method0("__int__").ok().filter(|whole| whole.eq(object).unwrap_or(false));
+        let number = whole.as_ref().unwrap_or(object).extract().map(Value::Int);
+        number
+            .or_else(|_| object.extract().map(Value::Float))
+            .map_err(|_| expected("a number", object))
     }
 }
 

@@ -23,8 +23,18 @@ impl Owner for gpuloom::Workspace {
 pub struct Workspace(pub Guarded<gpuloom::Workspace>);
 
 pub fn contents<'py>(name: &str, array: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
-    Borrowed::new(array)
-        .map_err(|cause| about(array.py(), &format!("the array for buffer `{name}`"), cause))
+    let py = array.py();
+    let held = Borrowed::new(array)
+        .map_err(|cause| about(py, &format!("the array for buffer `{name}`"), cause))?;
+    // A buffer that lives as another type is copied as the type that it shows.
+    match (array.cast_exact::<Buffer>(), &held.memory) {
+        (Ok(buffer), Memory::Device(shared))
+            if buffer.get().describe(py)?.dtype() != shared.dtype() =>
+        {
+            Borrowed::new(&array.call_method0("__array__")?)
+        }
+        _ => Ok(held),
+    }
 }
 
 fn offset_of(offset: Option<&Bound<'_, PyAny>>) -> PyResult<usize> {

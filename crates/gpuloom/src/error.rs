@@ -206,7 +206,11 @@ pub(crate) fn nearest<'a, S: AsRef<str>>(given: &str, known: &'a [S]) -> Option<
     let most = (given.len() / 3).max(1);
     let distance = |name: &str| strsim::osa_distance(&given, &name.to_lowercase());
     let plausible = known.iter().map(S::as_ref).filter(|n| n.len().abs_diff(given.len()) <= most);
-    plausible.map(|name| (distance(name), name)).min().filter(|m| m.0 <= most).map(|m| m.1)
+    plausible
+        .map(|name| (distance(name), name))
+        .min()
+        .filter(|m| m.0 <= most && m.0 < given.len().max(m.1.len()))
+        .map(|m| m.1)
 }
 
 /// "`a`, `b` and `c`".

@@ -30,8 +30,8 @@ pub use data::{
     Array, ArrayView, ArrayViewMut, DType, Element, Field, Scalar, Shape, StructType, Value, files,
 };
 pub use engine::{
-    AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, Program, Stats, Watcher,
-    cache_folder, devices, set_interrupt_check, setup_problems,
+    AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, Program, Sharing, Stats,
+    Watcher, cache_folder, devices, set_interrupt_check, setup_problems,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use half::f16;

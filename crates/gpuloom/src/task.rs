@@ -71,10 +71,8 @@ impl ParallelTask {
             else {
                 continue;
             };
-            let twins = on_device
-                .iter()
-                .filter(|other| other.1 && other.0.cuda_address() == array.cuda_address());
-            if is_updated && twins.filter(|other| other.0.may_overlap(array)).count() > 1 {
+            let twins = on_device.iter().filter(|other| other.1 && other.0.collides_with(array));
+            if is_updated && twins.count() > 1 {
                 return Err(refusal(
                     signature,
                     param,

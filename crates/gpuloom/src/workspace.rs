@@ -2,7 +2,9 @@
 
 use crate::args::{Arg, Args, Given};
 use crate::data::{Array, ArrayViewMut, DType, Shape, Value};
-use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Event, Program, Stats, Watcher};
+use crate::engine::{
+    AnyArray, DeviceArray, DeviceInfo, Engine, Event, Program, Sharing, Stats, Watcher,
+};
 use crate::error::{Error, Result};
 use crate::plan::{
     Action, Driver, Grid, Kernel, Name, Operand, Params, Resource, Rounds, Step, Typing, refusal,
@@ -220,9 +222,13 @@ impl Workspace {
     }
 
     /// A buffer's own memory, in its device form, for a task, another workspace or another
-    /// library. This waits for queued work, and settles the buffer's type as it is.
-    pub fn share(&mut self, buffer: &Buffer) -> Result<DeviceArray> {
-        self.idle("share a buffer")?.share(&buffer.name, buffer.is_view.then_some(&buffer.dtype))
+    /// library. This waits for queued work.
+    pub fn share(&mut self, buffer: &Buffer, sharing: Sharing) -> Result<DeviceArray> {
+        self.idle("share a buffer")?.share(
+            &buffer.name,
+            buffer.is_view.then_some(&buffer.dtype),
+            sharing,
+        )
     }
 
     /// The ordinal of its CUDA device, if it launches through CUDA.

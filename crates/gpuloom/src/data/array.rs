@@ -85,11 +85,16 @@ impl Array {
 
     /// Stores its elements in `target`, which has its shape and, byte order aside, its type.
     pub(crate) fn copy_into(&self, target: &mut ArrayViewMut) -> Result<()> {
-        let same_order = self.dtype() == target.dtype();
-        let layout =
-            if same_order { Layout::raw(self.dtype()) } else { Layout::own(target.dtype()) };
+        let layout = Layout::own(target.dtype());
+        let native;
+        let source = if *self.dtype() == self.dtype().native() {
+            self
+        } else {
+            native = Array::copy_of(self)?;
+            &native
+        };
         Conversion::new(&layout, &target.strided)
-            .to_host_threaded(self.as_bytes(), target.bytes)
+            .to_host_threaded(source.as_bytes(), target.bytes)
             .map_err(Error::argument)
     }
 

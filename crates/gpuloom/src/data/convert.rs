@@ -54,11 +54,11 @@ impl<'a> Conversion<'a> {
         let mut axes = SmallVec::<[Axis; 4]>::new();
         for (i, (&len, &stride)) in host.shape.iter().zip(&host.strides).enumerate() {
             let group = if i + 1 == host.shape.len() { layout.group } else { 1 };
-            let axis = Axis { len: len / group, stride: stride * group as isize };
+            let axis = Axis { len: len / group, stride: stride.wrapping_mul(group as isize) };
             match axes.last_mut() {
                 _ if axis.len == 1 => {}
-                Some(outer) if outer.stride == axis.stride * axis.len as isize => {
-                    *outer = Axis { len: outer.len * axis.len, ..axis };
+                Some(outer) if outer.stride == axis.stride.wrapping_mul(axis.len as isize) => {
+                    *outer = Axis { len: outer.len.saturating_mul(axis.len), ..axis };
                 }
                 _ => axes.push(axis),
             }
@@ -78,7 +78,7 @@ impl<'a> Conversion<'a> {
     }
 
     pub fn device_bytes(&self) -> usize {
-        self.records * self.layout.record_bytes()
+        self.records.saturating_mul(self.layout.record_bytes())
     }
 
     /// Where the array lies in its slice, if those are already the device's bytes.
@@ -130,7 +130,8 @@ impl<'a> Conversion<'a> {
         host: &mut [u8],
         skipped: usize,
     ) -> Result<(), Mismatch> {
-        if self.verbatim {
+        // Where the device has padding, the host may have fields that are not in this view.
+        if self.verbatim && !self.layout.has_padding() {
             host[self.origin + offset - skipped..][..device.len()].copy_from_slice(device);
             return Ok(());
         }
@@ -313,7 +314,8 @@ impl<'a> Conversion<'a> {
             let width = tile.len() * N;
             for top in (0..patch.rows).step_by(TILE_HEIGHT) {
                 let height = TILE_HEIGHT.min(patch.rows - top);
-                let corner = top as isize * down + left as isize * along;
+                let corner =
+                    top as isize * down + left as isize * along + lane.host.offset as isize;
                 let host_column = |x: usize| Run {
                     start: patch.host.wrapping_add_signed(corner + x as isize * along),
                     stride: down,

@@ -155,6 +155,9 @@ impl DType {
 
     /// The scalar or vector that OpenCL C calls `name`, such as `float` or `uchar4`.
     pub fn from_opencl_name(name: &str) -> Option<DType> {
+        if let Some(signed @ ("char" | "short" | "int" | "long")) = name.strip_prefix("unsigned ") {
+            return DType::from_opencl_name(&format!("u{signed}"));
+        }
         let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let scalar = Scalar::all().find(|scalar| scalar.opencl_name() == base)?;
         match &name[base.len()..] {

@@ -31,12 +31,12 @@ impl Layout {
         let layout = Layout::for_reading(host, shape, element)?;
         match layout.lanes.iter().find(|l| l.host.scalar.is_float() && !l.device.scalar.is_float())
         {
-            Some(lane) => Err(format!(
+            Some(lane) if shape.count() > 0 => Err(format!(
                 "given {} values, which `{}` can't hold",
                 lane.host.scalar.numpy_name(),
                 lane.device.scalar.opencl_name()
             )),
-            None => Ok(layout),
+            _ => Ok(layout),
         }
     }
 
@@ -112,7 +112,7 @@ impl Layout {
     }
 
     /// Whether the lanes leave bytes of a record unwritten.
-    pub(super) fn has_padding(&self) -> bool {
+    pub fn has_padding(&self) -> bool {
         let mut end = 0;
         for lane in &self.lanes {
             if lane.device.offset != end {

@@ -133,7 +133,7 @@ impl Engine {
             contents.as_bytes_mut()[start..start + bytes].copy_from_slice(converted.as_bytes());
             return Ok(());
         }
-        let driver = match is_whole {
+        let driver = match is_whole && !self.is_exported(buffer) {
             true => {
                 self.provide(buffer, Place::Device(self.last_driver)).map(|()| self.last_driver)?
             }
@@ -273,6 +273,12 @@ pub(super) fn window(
     let layout = match resource.typing {
         Typing::Untyped => Layout::raw(&array.dtype),
         _ if array.dtype == resource.dtype && resource.layout.group == 1 => resource.layout.clone(),
+        // The buffer's own shape says that these are rows of three.
+        _ if matches!((element, &array.shape[..]), (DType::Vector(_, 3), [len]) if len % 3 == 0)
+            && array.dtype.as_leaf().is_some() =>
+        {
+            pair(&array.dtype, &[array.shape[0] / 3, 3].into(), element)?
+        }
         _ => pair(&array.dtype, &array.shape, element)
             .map_err(|why| format!("it holds `{}`, {why}", element.opencl_name()))?,
     };

@@ -43,6 +43,8 @@ struct Traveller<'a, 'k> {
     param: &'k Param,
     strided: Strided,
     buffer: BufferId,
+    /// Another array may yet be refused on its way back, so the caller's can't be written early.
+    must_wait: bool,
     /// Where in host memory the kernel finds it, if it does.
     lent: Option<Lent>,
 }
@@ -83,6 +85,12 @@ impl Engine {
             travellers.extend(faults.keep(admitted));
         }
         faults.finish()?;
+        let may_refuse = |t: &Traveller| {
+            !matches!(t.passed, Passed::In(_))
+                && self.resources[t.buffer].layout.can_refuse_download()
+        };
+        let must_wait = travellers.iter().any(may_refuse);
+        travellers.iter_mut().for_each(|t| t.must_wait = must_wait && t.param.may_write);
         let step = Step::from(Action::Launch { kernel: kernel.clone(), grid, operands });
         let (plan, driver) = self.bind(&[step], &Params::default())?;
 
@@ -107,6 +115,8 @@ impl Engine {
         let waited =
             if has_loans || ran.is_err() || travellers.is_empty() { self.finish() } else { Ok(()) };
         let outputs = ran.and(waited).and_then(|()| self.collect(&mut travellers, &reword));
+        let outputs = outputs
+            .and_then(|outputs| self.update_residents(&travellers, driver).map(|()| outputs));
         travellers.iter().for_each(|t| self.store.clear(t.buffer, &self.links));
         outputs
     }
@@ -141,6 +151,7 @@ impl Engine {
             param,
             strided,
             buffer: self.define(&param.name, resource),
+            must_wait: false,
             lent: None,
         })
     }
@@ -149,7 +160,7 @@ impl Engine {
         let (link, buffer) = (self.links.get(driver)?, traveller.buffer);
         let (place, bytes) = (link.place(), self.resources[buffer].device_bytes());
         if let Passed::Resident { array, is_copied } = traveller.passed {
-            if is_copied {
+            if is_copied || traveller.must_wait {
                 self.provide(buffer, place)?;
                 self.links.get(driver)?.copy(
                     &array.memory,
@@ -198,6 +209,18 @@ impl Engine {
         }
     }
 
+    fn update_residents(&self, travellers: &[Traveller], driver: Driver) -> Result<()> {
+        for traveller in travellers.iter().filter(|traveller| traveller.must_wait) {
+            if let Passed::Resident { array, is_copied: false } = traveller.passed {
+                let link = self.links.get(driver)?;
+                let updated = self.store.get(traveller.buffer, link.place())?;
+                link.copy(updated, &array.memory, 0, array.strided.nbytes())?;
+                link.timeline.finish()?;
+            }
+        }
+        Ok(())
+    }
+
     /// All that can be refused is read before the first of the caller's arrays is changed.
     fn collect<'k>(
         &mut self,
@@ -205,7 +228,7 @@ impl Engine {
         reword: &dyn Fn(&'k Param, crate::Error) -> crate::Error,
     ) -> Result<Vec<Array>> {
         let (mut outputs, mut updates) = (Vec::new(), SmallVec::<[_; 2]>::new());
-        for Traveller { passed, param, strided, buffer, lent } in travellers {
+        for Traveller { passed, param, strided, buffer, lent, .. } in travellers {
             let layout = self.resources[*buffer].layout.clone();
             let mut read = |layout: &Layout, strided: Strided, lent: Option<Lent>| match lent {
                 Some(Lent::Block(block)) => unpack(block, layout, strided),
@@ -258,7 +281,10 @@ impl Traveller<'_, '_> {
         let is_shared = link.backend().shares_host_memory();
         let conversion = Conversion::new(layout, &self.strided);
         let (contents, bytes) = (self.passed.contents(), conversion.device_bytes());
-        let must_hide_writes = self.param.may_write && matches!(self.passed, Passed::In(_));
+        // A kernel may overwrite padding, where the caller may have fields that are not in this view.
+        let must_hide_writes = self.must_wait
+            || self.param.may_write
+                && (matches!(self.passed, Passed::In(_)) || layout.has_padding());
         if let (Some(view), Some(range)) = (&contents, conversion.verbatim())
             && is_shared
             && !must_hide_writes

@@ -67,8 +67,10 @@ impl Program {
         match (name, &kernels[..]) {
             (None, [only]) => Ok(only),
             (None, []) => Err(Error::argument(format!("`{file}` has no kernel"))),
-            (None, _) => Err(Error::argument(format!("`{file}` has several kernels; name one"))
-                .help(format!("it has {}", crate::error::quoted_list(names())))),
+            (None, _) => Err(Error::argument(format!(
+                "`{file}` has several kernels; say which `kernel` to use"
+            ))
+            .help(format!("it has {}", crate::error::quoted_list(names())))),
             (Some(name), _) => kernels.iter().find(|k| k.signature.name == name).ok_or_else(|| {
                 Error::argument(format!("`{file}` has no kernel `{name}`")).suggest(name, names())
             }),
@@ -121,6 +123,22 @@ impl Toolchain {
 
     pub(super) fn load(&self, source: &Source) -> Result<Program> {
         let mut source = self.expand(source)?;
+        // NVIDIA's compiler allows recursion all the same; PoCL's crashes on it.
+        let allows_recursion = || {
+            matches!(
+                self.device,
+                Device::Cuda(_) | Device::OpenCl(opencl::Device { is_nvidia: true, .. })
+            )
+        };
+        if let Some(name) =
+            source.kernels.iter().find_map(|k| k.recursion.as_ref()).filter(|_| !allows_recursion())
+        {
+            return Err(Error::build(format!(
+                "`{}` calls itself, which OpenCL C doesn't allow",
+                name.text()
+            ))
+            .at(name, ""));
+        }
         let (unit, mut compiled) = self.compile_some_form(&source)?;
         source.lay_out_structs(self, &unit.text)?;
 

@@ -21,6 +21,16 @@ pub struct DeviceArray {
     pub(super) strided: Strided,
 }
 
+/// For how long a buffer's memory is shared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    /// Until the buffer is next used by name, as for one call of a task.
+    Brief,
+    /// Alongside later launches, as with another library. The buffer's type is settled as it is,
+    /// so that the memory stays the buffer's.
+    Lasting,
+}
+
 /// An array on the host or on a device.
 #[derive(Clone)]
 #[allow(missing_docs)]
@@ -129,6 +139,12 @@ impl DeviceArray {
             .map(|()| extent)
     }
 
+    /// Whether the two surely have elements in common; views with gaps may interleave.
+    pub(crate) fn collides_with(&self, other: &DeviceArray) -> bool {
+        let are_dense = self.strided.is_dense() && other.strided.is_dense();
+        self.may_overlap(other) && (are_dense || self.cuda_address() == other.cuda_address())
+    }
+
     /// Whether the two may have elements in common.
     pub(crate) fn may_overlap(&self, other: &DeviceArray) -> bool {
         let (ours, theirs) = (&*self.memory, &*other.memory);
@@ -158,9 +174,13 @@ impl Engine {
             && layout.is_verbatim_for(array.dtype())
     }
 
-    /// A buffer's own memory, in its device form, once queued work has finished. Its type is
-    /// settled from here on, so that the memory stays the buffer's.
-    pub fn share(&mut self, name: &str, view: Option<&DType>) -> Result<DeviceArray> {
+    /// A buffer's own memory, in its device form, once queued work has finished.
+    pub fn share(
+        &mut self,
+        name: &str,
+        view: Option<&DType>,
+        sharing: Sharing,
+    ) -> Result<DeviceArray> {
         let (buffer, driver) = (self.resources.id(name)?, self.driver());
         let strided = match view {
             Some(view) => Strided::dense(view.clone(), self.view_shape(name, view)?),
@@ -170,10 +190,12 @@ impl Engine {
         self.wait()?;
         let resource = &mut self.resources[buffer];
         resource.written_at(Place::Device(driver));
-        if resource.typing != Typing::Untyped {
-            resource.typing = Typing::Settled;
+        if sharing == Sharing::Lasting {
+            if resource.typing != Typing::Untyped {
+                resource.typing = Typing::Settled;
+            }
+            self.links.get(driver)?.backend().expose();
         }
-        self.links.get(driver)?.backend().expose();
         let memory = self.store.find(buffer, Place::Device(driver)).cloned();
         let memory =
             memory.ok_or_else(|| Error::device(format!("buffer `{name}` has no memory")))?;

@@ -20,7 +20,7 @@ pub(crate) use call::Passed;
 pub(crate) use compile::Toolchain;
 pub use compile::{KernelInfo, Program};
 pub use devices::{DeviceInfo, DeviceKind, devices, setup_problems};
-pub use foreign::{AnyArray, DeviceArray};
+pub use foreign::{AnyArray, DeviceArray, Sharing};
 pub use interrupt::set_interrupt_check;
 pub use run::Watcher;
 pub use timeline::Event;

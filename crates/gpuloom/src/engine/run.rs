@@ -87,6 +87,10 @@ impl Engine {
         self.settle(std::mem::take(&mut plan.settled), driver)?;
         plan.needs.iter().try_for_each(|&(buffer, place)| self.provide(buffer, place))?;
         self.last_driver = driver;
+        // Another library may use these at any time, so between plans they are always in CUDA.
+        let needed = plan.needs.iter().map(|need| need.0);
+        let exported: Vec<_> =
+            needed.filter(|&buffer| driver == Driver::OpenCl && self.is_exported(buffer)).collect();
         let pace = rounds.map(|rounds| Pace {
             rounds,
             since: Instant::now(),
@@ -97,8 +101,18 @@ impl Engine {
         let watcher = watcher.map(|watcher| (watcher as Watcher, plan.commands()));
         let (links, store, launches) = (&self.links, &self.store, &mut self.launches);
         let mut executor = Executor { links, store, launches, driver, pace, watcher };
-        plan::schedule(&plan, &mut self.resources, &mut executor)?;
+        let ran = plan::schedule(&plan, &mut self.resources, &mut executor);
+        for buffer in exported {
+            self.bring(buffer, Driver::Cuda)?;
+            self.resources[buffer].written_at(Place::Device(Driver::Cuda));
+        }
+        ran?;
         Ok(self.links.get(driver)?.timeline.now())
+    }
+
+    pub(super) fn is_exported(&self, buffer: BufferId) -> bool {
+        let memory = self.store.find(buffer, Place::Device(Driver::Cuda));
+        memory.is_some_and(|memory| std::sync::Arc::strong_count(memory) > 1)
     }
 
     pub(super) fn describe(&self, buffer: BufferId) -> String {
@@ -281,13 +295,13 @@ impl Sink for Executor<'_> {
         pace.observe(timeline.reached());
         pace.poll.iter_mut().try_for_each(Poll::check)?;
         match &mut self.watcher {
-            Some((watch, total)) if *total > 0 => {
-                match watch((pace.passed as f64 / *total as f64).min(1.0)) {
+            Some((watch, total)) => {
+                match watch((pace.passed as f64 / (*total).max(1) as f64).min(1.0)) {
                     ControlFlow::Break(()) => Err(interrupted()),
                     ControlFlow::Continue(()) => Ok(()),
                 }
             }
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }

@@ -195,7 +195,8 @@ impl Link {
     ) -> Result<Array> {
         let (bytes, is_verbatim) = (strided.nbytes(), layout.is_verbatim_for(&strided.dtype));
         // A conversion would leave a struct's padding as it finds it.
-        let may_skip_bytes = !is_verbatim && matches!(strided.dtype, DType::Struct(_));
+        let may_skip_bytes =
+            (!is_verbatim || layout.has_padding()) && matches!(strided.dtype, DType::Struct(_));
         let HostBlock { storage, is_pinned, .. } =
             match bytes < SMALLEST_POOLED_RESULT || may_skip_bytes {
                 true => HostBlock::plain(bytes)?,

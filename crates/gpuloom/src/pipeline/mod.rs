@@ -9,10 +9,10 @@ mod parameters;
 mod passes;
 mod programs;
 
-use crate::data::{Array, Value, files};
-use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Program, Stats, Watcher};
+use crate::data::{Array, DType, Value, files};
+use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Program, Sharing, Stats, Watcher};
 use crate::error::{Error, ErrorKind, Faults, Result};
-use crate::plan::{Action, Driver, Params, Resource, Rounds, Step};
+use crate::plan::{Action, Driver, Params, Resource, Rounds, Step, Typing};
 use crate::workspace::Buffer;
 use buffers::{BufferSpec, Contents};
 use description::Description;
@@ -192,6 +192,13 @@ impl Pipeline {
                 .get_or_insert_with(|| self.engine.resources.clone())
                 .define(name, resource.clone());
         }
+        // Untyped bytes stand in for buffers with faults, so that the passes can still be checked.
+        let is_buffer =
+            |name: &&String| self.description.buffers.iter().any(|member| member.key == **name);
+        for name in broken.iter().filter(is_buffer) {
+            let stand_in = Resource::new(&DType::BYTE, 0.into(), Typing::Untyped);
+            trial.get_or_insert_with(|| self.engine.resources.clone()).define(name, stand_in);
+        }
         let setup = (!self.has_started).then(|| steps.setup_once());
         let whole_run: Vec<Step> =
             setup.into_iter().chain([steps.frames(u64::MAX, &self.frames)]).collect();
@@ -270,8 +277,8 @@ impl Pipeline {
     }
 
     /// A buffer's own memory, as [`Workspace::share`](crate::Workspace::share) gives it.
-    pub fn share(&mut self, name: &str) -> Result<DeviceArray> {
-        self.engine.share(name, None)
+    pub fn share(&mut self, name: &str, sharing: Sharing) -> Result<DeviceArray> {
+        self.engine.share(name, None, sharing)
     }
 
     /// The ordinal of its CUDA device, if it launches through CUDA.

@@ -9,6 +9,7 @@ use crate::data::Value;
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Faults, Result};
 use crate::plan::{Action, Grid, Name, Operand, Params, Rounds, Sampler, Step};
+use crate::source::ParamKind;
 use crate::text::{Span, is_identifier};
 use crate::workspace::MAX_LOOP_DEPTH;
 use std::sync::Arc;
@@ -128,7 +129,7 @@ pub(super) struct Lowering<'a> {
     /// By source; `None` for one that failed to build.
     pub programs: &'a [Option<Program>],
     pub params: &'a Params,
-    /// Buffers and parameters with faults. What uses them is skipped, as its faults would follow.
+    /// Buffers and parameters with faults. What can't be checked without them is skipped.
     pub broken: &'a [String],
     pub faults: &'a mut Faults,
 }
@@ -146,7 +147,7 @@ impl Lowering<'_> {
     fn step(&mut self, pass: &PassSpec) -> Result<Option<Step>> {
         let is_broken = |name: &str| self.broken.iter().any(|broken| broken == name);
         let action = match &pass.kind {
-            Kind::Swap(a, b) | Kind::Copy(a, b) if is_broken(a) || is_broken(b) => return Ok(None),
+            Kind::Copy(a, b) if is_broken(a) || is_broken(b) => return Ok(None),
             Kind::Swap(a, b) => Action::Swap(a.clone(), b.clone()),
             Kind::Copy(from, to) => Action::Copy { from: from.clone(), to: to.clone() },
             Kind::Repeat { times, rounds, passes } => {
@@ -180,11 +181,9 @@ impl Lowering<'_> {
                 let operands: Vec<_> = given.into_iter().map(operand).collect();
                 let grid = Grid::new(sizes(global, self.params)?);
                 let local = local.as_ref().map(|local| sizes(local, self.params)).transpose()?;
-                if operands
-                    .iter()
-                    .zip(&kernel.signature.params)
-                    .any(|(given, param)| is_broken(given.name(param)))
-                {
+                if operands.iter().zip(&kernel.signature.params).any(|(given, param)| {
+                    !matches!(param.kind, ParamKind::Pointer(_)) && is_broken(given.name(param))
+                }) {
                     return Ok(None);
                 }
                 Action::Launch {

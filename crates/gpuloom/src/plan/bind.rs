@@ -101,9 +101,17 @@ impl<'a> Binder<'a> {
         let Scope { resources, driver, .. } = self.scope;
         Ok(Some(match &step.action {
             Action::Launch { kernel, grid, operands } => {
+                // A launch of size zero is checked, but settles nothing.
+                let before =
+                    (grid.items() == 0).then(|| (self.typist.settled.clone(), self.needs.len()));
                 let launch = self.launch(kernel, grid, operands, nesting)?;
+                if let Some((settled, needs)) = before {
+                    self.typist.settled = settled;
+                    self.needs.truncate(needs);
+                    return Ok(None);
+                }
                 let launch = Launch { label: step.label.clone(), ..launch };
-                return Ok((launch.geometry.items() > 0).then(|| Pass::Launch(launch.into())));
+                Pass::Launch(launch.into())
             }
             Action::Swap(a, b) => {
                 let (a, b) = (resources.slot(a)?, resources.slot(b)?);
@@ -286,7 +294,7 @@ impl<'a> Binder<'a> {
     }
 
     fn missing(&self, kernel: &str, missing: &[(&Param, &str)]) -> Error {
-        let names = quoted_list(missing.iter().map(|(_, name)| name));
+        let names = quoted_list(missing.iter().map(|(param, _)| &param.name));
         let error = Error::argument(format!("kernel `{kernel}` has no argument for {names}"));
         let buffers: Vec<&str> = self.scope.resources.names().map(|name| &**name).collect();
         let values: Vec<&str> = self.scope.params.names().collect();
@@ -298,7 +306,10 @@ impl<'a> Binder<'a> {
                 _ => ("buffer", &buffers),
             };
             let guess = nearest(name, known).map(|near| format!("; did you mean `{near}`?"));
-            error.at(&param.span, format!("no {what} has this name{}", guess.unwrap_or_default()))
+            error.at(
+                &param.span,
+                format!("there is no {what} `{name}`{}", guess.unwrap_or_default()),
+            )
         })
     }
 

@@ -98,8 +98,13 @@ impl Geometry {
         }
         let local = match (&grid.local, limits.required) {
             (Some(local), _) if local.len() != axes || local.contains(&0) => {
+                let need = if local.len() == axes {
+                    "a local size is at least 1"
+                } else {
+                    "their numbers of axes differ"
+                };
                 return Err(refuse(format!(
-                    "with global size {} and local size {local}; each axis needs one of at least 1",
+                    "with global size {} and local size {local}; {need}",
                     grid.global
                 )));
             }
@@ -154,10 +159,6 @@ impl Geometry {
             }
             _ => Ok(self),
         }
-    }
-
-    pub fn items(&self) -> usize {
-        self.global.iter().product()
     }
 
     /// Parts with whole groups only: the bulk, and thin ones along its far sides.

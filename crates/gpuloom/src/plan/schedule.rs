@@ -121,6 +121,9 @@ impl Scheduler<'_> {
             left_in_batch = left_in_batch.saturating_sub(1);
             if is_long && left_in_batch == 0 {
                 self.cut()?;
+            } else if self.batch.is_empty() && (step + 1).is_multiple_of(1 << 16) {
+                // Even a loop of nothing but swaps can be stopped.
+                self.sink.submit(&[])?;
             }
         }
         if is_long { self.cut() } else { Ok(()) }

@@ -315,7 +315,7 @@ proptest! {
             let overlap = |a: &Part, b: &Part| (0..3).all(|i| a.offset[i] < end(b, i) && b.offset[i] < end(a, i));
             prop_assert!(parts.iter().all(|part| (0..3).all(|i| end(part, i) <= geometry.global[i])));
             prop_assert!(parts.iter().enumerate().all(|(i, a)| parts[..i].iter().all(|b| !overlap(a, b))));
-            prop_assert_eq!(parts.iter().map(|part| part.global.iter().product::<usize>()).sum::<usize>(), geometry.items());
+            prop_assert_eq!(parts.iter().map(|part| part.global.iter().product::<usize>()).sum::<usize>(), global.iter().product::<usize>());
         }
     }
 

@@ -18,14 +18,15 @@ pub(crate) fn layout_for(param: &Param, dtype: &DType, shape: &Shape) -> Result<
         ParamKind::Pointer(Some(element)) => Layout::new(dtype, shape, element),
         ParamKind::Pointer(None) => Ok(Layout::raw(dtype)),
         ParamKind::Image(image) => Layout::new(dtype, shape, &texel_type(*image, dtype, shape)?),
+        ParamKind::Unsupported => Err("a type that no argument fits".into()),
         _ => Err("given an array".into()),
     }
 }
 
 fn texel_type(image: ImageKind, dtype: &DType, shape: &Shape) -> Result<DType, Mismatch> {
     let channels = match shape.get(image.axes..) {
-        Some([]) if shape.count() > 0 => 1,
-        Some(&[channels @ 1..=4]) if shape.count() > 0 => channels,
+        Some([]) => 1,
+        Some(&[channels @ 1..=4]) => channels,
         _ => {
             let axes = if image.axes == 2 { "height, width" } else { "depth, height, width" };
             return Err(format!("given shape {shape}; it needs ({axes}[, 1 to 4 channels])"));
@@ -86,7 +87,13 @@ impl<'a> Typist<'a> {
                 ParamKind::Pointer(None) => Ok(resource.layout.clone()),
                 _ => layout_for(param, &resource.dtype, &resource.shape),
             };
-            let wanted = wanted.map_err(|why| format!("{why} (buffer `{name}`)"))?;
+            let wanted = wanted.map_err(|why| match resource.layout.converts() {
+                true => format!(
+                    "but on the device buffer `{name}` holds `{}`",
+                    resource.layout.element.opencl_name()
+                ),
+                false => format!("{why} (buffer `{name}`)"),
+            })?;
             self.settle(name, buffer, wanted)?.accepted = pointee;
         }
         let is_output = param.may_write && !param.is_const;
@@ -161,7 +168,11 @@ impl<'a> Typist<'a> {
         let (element, is_bound) = (&leader.layout.element, leader.typing == Typing::Settled);
         let differ = *element != follower.layout.element;
         if !is_untyped && freedom(follower) > freedom(leader) && (differ || is_bound) {
-            if let Ok(wanted) = Layout::new(&follower.dtype, &follower.shape, element) {
+            let is_target = buffer == ends[1].1;
+            let wanted = Layout::new(&follower.dtype, &follower.shape, element).ok();
+            if let Some(wanted) =
+                wanted.filter(|wanted| !(is_target && wanted.turns_integers_into_floats()))
+            {
                 return self.settle(name, buffer, wanted).map(|_| true);
             }
         } else if (is_untyped || !differ) && a.device_bytes() == b.device_bytes() {

@@ -73,8 +73,9 @@ pub(super) struct Declarations {
     pub tags: FxHashMap<Rc<str>, usize>,
 }
 
-/// Stands where an attribute changed a type in a way that this parser doesn't follow.
-const ALTERED: &str = "@altered";
+/// Starts a token that stands for an attribute that changes a type. The number of lanes follows, if
+/// the attribute is a plain `ext_vector_type`.
+const ALTERED: char = '@';
 
 struct Specifiers {
     ctype: CType,
@@ -151,7 +152,9 @@ impl Declarations {
         if open <= head.start || open >= head.end - 1 {
             return;
         }
-        let is_kernel = self.specifiers(head.start..open - 1, 0).is_kernel;
+        // The name may stand in parentheses, to keep a macro off it.
+        let name = (head.start..open).rfind(|&at| self.text(at) != ")").unwrap_or(head.start);
+        let is_kernel = self.specifiers(head.start..name, 0).is_kernel;
         let mut params = Vec::new();
         for part in self.split(open + 1..head.end - 1, ",") {
             let specifiers = self.specifiers(part.clone(), 0);
@@ -165,17 +168,12 @@ impl Declarations {
                 params.push(param);
             }
         }
-        self.functions.push(Function {
-            name: self.tokens[open - 1].clone(),
-            is_kernel,
-            params,
-            body,
-        });
+        self.functions.push(Function { name: self.tokens[name].clone(), is_kernel, params, body });
     }
 
     fn specifiers(&mut self, range: Range<usize>, depth: usize) -> Specifiers {
         let (mut is_typedef, mut is_kernel, mut is_const, mut is_writable) = <_>::default();
-        let (mut space, mut named, mut unsigned, mut altered) = (None, None, None, false);
+        let (mut space, mut named, mut unsigned, mut altered) = (None, None, None, None);
         let mut next = range.start;
         while next < range.end && self.tokens[next].kind == Kind::Name {
             let word = self.tokens[next].text.clone();
@@ -192,7 +190,7 @@ impl Declarations {
                 "signed" => unsigned = Some(false),
                 "private" | "volatile" | "restrict" | "read_only" | "static" | "extern"
                 | "inline" => {}
-                ALTERED => altered = true,
+                _ if word.starts_with(ALTERED) => altered = Some(word.clone()),
                 "struct" | "union" | "enum" => {
                     named = Some(CType::of(self.tagged(&word, &mut next, range.end, depth)));
                 }
@@ -210,9 +208,7 @@ impl Declarations {
         if let (Some(true), Base::Number(signed)) = (unsigned, &ctype.base) {
             ctype.base = builtin(&format!("u{}", signed.opencl_name()));
         }
-        if altered {
-            ctype.base = Base::Unknown("a type with a vector or mode attribute".into());
-        }
+        altered.iter().for_each(|attribute| ctype.alter(attribute));
         // On a typedef of a pointer, qualifiers apply to the pointer and not to its target.
         if ctype.pointers == 0 {
             ctype.is_const |= is_const;
@@ -280,9 +276,7 @@ impl Declarations {
                     variable.ctype.array_axes += 1;
                     next = self.skip(next) - 1;
                 }
-                ALTERED => {
-                    variable.ctype.base = Base::Unknown("a type with a vector attribute".into())
-                }
+                word if word.starts_with(ALTERED) => variable.ctype.alter(word),
                 "const" | "volatile" | "restrict" | "private" => {}
                 _ if token.kind == Kind::Name => variable.name = token.text.clone(),
                 _ => {}
@@ -294,6 +288,15 @@ impl Declarations {
 }
 
 impl CType {
+    fn alter(&mut self, attribute: &str) {
+        self.base = match (&self.base, &attribute[ALTERED.len_utf8()..]) {
+            (Base::Number(DType::Scalar(scalar)), lanes @ ("2" | "3" | "4" | "8" | "16")) => {
+                builtin(&format!("{}{lanes}", scalar.opencl_name()))
+            }
+            _ => Base::Unknown("?".into()),
+        };
+    }
+
     fn of(base: Base) -> CType {
         let space = Space::Private;
         CType { base, pointers: 0, array_axes: 0, space, is_const: false, is_writable: false }
@@ -340,8 +343,17 @@ fn without_attributes(tokens: Vec<Token>) -> Vec<Token> {
                 let alters = |t: &Token| {
                     matches!(t.text.trim_matches('_'), "ext_vector_type" | "vector_size" | "mode")
                 };
-                let altered = tokens[next..end].iter().any(alters);
-                kept.extend(altered.then(|| token.replaced(Kind::Name, ALTERED)));
+                if let Some(at) = tokens[next..end].iter().position(alters) {
+                    let lanes = match &tokens[next + at..end] {
+                        [name, _, lanes, close, ..]
+                            if name.text.contains("ext_") && close.is(")") =>
+                        {
+                            &lanes.text
+                        }
+                        _ => "",
+                    };
+                    kept.push(token.replaced(Kind::Name, &format!("{ALTERED}{lanes}")));
+                }
                 next = end;
             }
             // OpenCL's own macro for a kernel with hints.

@@ -110,6 +110,9 @@ impl Expanded {
                 reads_extent: behaviour.reads_extent,
                 prints: behaviour.prints,
                 is_straight: !behaviour.loops_or_contends,
+                recursion: usage
+                    .recursive(index)
+                    .and_then(|f| text.locate(source.functions[f].name.range.clone())),
                 unfilled: reachable.iter().find_map(|&callee| marker_in(&bodies[callee])),
             });
         }

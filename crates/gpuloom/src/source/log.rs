@@ -34,6 +34,10 @@ pub(super) fn diagnose(text: &MappedText, name: &str, log: &str) -> Error {
             None => fault,
         });
     }
-    let unplaced = || Error::build(format!("`{name}` doesn't build:\n{}", log.trim()));
+    // PoCL adds its optimiser's remarks, which have no place.
+    let telling: Vec<_> =
+        log.lines().filter_map(|line| line.split("<unknown>:0:0").next()).collect();
+    let unplaced =
+        || Error::build(format!("`{name}` doesn't build:\n{}", telling.join("\n").trim()));
     faults.finish().err().unwrap_or_else(unplaced).with_compiler_output(log, text.text())
 }

@@ -17,6 +17,8 @@ pub(crate) struct Signature {
     pub is_straight: bool,
     /// A marker in its code that nothing filled.
     pub unfilled: Option<Span>,
+    /// The name of a function that it reaches and that calls itself.
+    pub recursion: Option<Span>,
 }
 
 /// How much a kernel can tell about its work-group.

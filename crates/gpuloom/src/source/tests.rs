@@ -86,17 +86,21 @@ fn macros_expand_by_the_rules_of_c() {
 #[test]
 fn a_pointer_is_read_only_only_if_every_mention_reads() {
     let may_write = |body: &str| {
-        let helpers =
-            "float get(global float *p) { return p[0]; } void put(global float *p) { p[0] = 1; }";
+        let helpers = "float get(global float *p) { return p[0]; } int fract(int a, int b) {} void put(global float *p) { p[0] = 1; }";
         kernel(&format!(
             "{helpers} kernel void k(global const float4 *x, global float *y) {{ {body}; }}"
         ))
         .params[0]
             .may_write
     };
-    for read in
-        ["y[0] = x[1].y", "y[0] = x[0].x == 1", "y[0] = get(x)", "vload4(0, x + 1)", "s.x = 1"]
-    {
+    for read in [
+        "y[0] = x[1].y",
+        "y[0] = x[0].x == 1",
+        "y[0] = get(x)",
+        "vload4(0, x + 1)",
+        "y[0] = (*x).y",
+        "s.x = 1",
+    ] {
         assert!(!may_write(read), "{read}");
     }
     let writes = [
@@ -107,6 +111,8 @@ fn a_pointer_is_read_only_only_if_every_mention_reads() {
         "x->y <<= 1",
         "put(x)",
         "*x = 0",
+        "(*x).y++",
+        "fract(1.5f, x)",
         "((global float *)x)[0] = 1",
         "global float4 *p = x",
         "atomic_inc(&(x[0].x))",

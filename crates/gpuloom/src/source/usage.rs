@@ -1,10 +1,11 @@
 //! What a kernel does, through every function that it calls. Where the tokens leave doubt, the
 //! answer is the one that is always safe.
 
-use super::declarations::{Base, Declarations, Function};
+use super::declarations::{Base, Declarations, Function, Variable};
 use super::lexer::Kind;
 use super::{GroupUse, Texel};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 
 const MAX_CALL_DEPTH: usize = 64;
 
@@ -76,6 +77,37 @@ impl<'a> Usage<'a> {
         found
     }
 
+    /// A function that `kernel` reaches and that calls itself, directly or not. Overloads are left out, since one may
+    /// call another.
+    pub fn recursive(&self, kernel: usize) -> Option<usize> {
+        let calls = |function: usize| {
+            let body = self.source.functions[function].body.clone();
+            let called = body.filter(|&at| self.source.text(at + 1) == "(");
+            called.filter_map(|at| match self.by_name.get(self.source.text(at))?[..] {
+                [only] => Some(only),
+                _ => None,
+            })
+        };
+        // A depth-first walk; a function is on the path while it maps to true.
+        let mut is_on_path = FxHashMap::from_iter([(kernel, true)]);
+        let mut path = vec![(kernel, calls(kernel))];
+        while let Some((caller, callees)) = path.last_mut() {
+            match callees.next().map(|callee| (callee, is_on_path.get(&callee).copied())) {
+                Some((callee, Some(true))) => return Some(callee),
+                Some((callee, None)) => {
+                    is_on_path.insert(callee, true);
+                    path.push((callee, calls(callee)));
+                }
+                Some(_) => {}
+                None => {
+                    is_on_path.insert(*caller, false);
+                    path.pop();
+                }
+            }
+        }
+        None
+    }
+
     pub fn behaviour(&self, functions: &[usize]) -> Behaviour {
         functions.iter().map(|&index| self.own[index].0).fold(Behaviour::default(), |a, b| {
             Behaviour {
@@ -114,8 +146,16 @@ impl<'a> Usage<'a> {
                     && !matches!(source.text(at - 1), "." | "->") =>
                 {
                     let mention = match source.text(at + 1) {
-                        "[" | "->" => self.indexed(function, param, at),
-                        _ => self.passed(at, enclosing.last().copied(), depth),
+                        "[" | "->" => self.indexed(function, param, at..at + 1),
+                        _ if source.text(at - 1) == "*" => {
+                            self.indexed(function, param, at - 1..at + 1)
+                        }
+                        _ => self.passed(
+                            &function.params[param],
+                            at,
+                            enclosing.last().copied(),
+                            depth,
+                        ),
                     };
                     access = access.or(mention);
                 }
@@ -126,15 +166,15 @@ impl<'a> Usage<'a> {
         access
     }
 
-    /// What happens to the element that the pointer at `at` selects.
-    fn indexed(&self, function: &Function, param: usize, at: usize) -> Access {
+    /// What happens to the element that the pointer selects, in the tokens `at` and after.
+    fn indexed(&self, function: &Function, param: usize, at: Range<usize>) -> Access {
         let source = self.source;
         // Part of an element may be an array, which turns into a pointer unannounced.
         let ctype = &function.params[param].ctype;
         if ctype.array_axes > 0 || self.holds_array(&ctype.base, 0) {
             return ANYTHING;
         }
-        let (mut before, mut after) = (at - 1, at + 1);
+        let (mut before, mut after) = (at.start - 1, at.end);
         loop {
             match source.text(after) {
                 "[" => after = source.skip(after),
@@ -165,7 +205,13 @@ impl<'a> Usage<'a> {
     }
 
     /// What happens to the pointer or image at `at`, which is not indexed there.
-    fn passed(&mut self, at: usize, enclosing: Option<(usize, usize)>, depth: usize) -> Access {
+    fn passed(
+        &mut self,
+        pointer: &Variable,
+        at: usize,
+        enclosing: Option<(usize, usize)>,
+        depth: usize,
+    ) -> Access {
         let source = self.source;
         let starts_argument = matches!(source.text(at - 1), "(" | ",");
         let Some((open, position)) = enclosing.filter(|_| starts_argument) else { return ANYTHING };
@@ -173,9 +219,19 @@ impl<'a> Usage<'a> {
             return ANYTHING;
         }
         let callee = source.text(open - 1);
-        if let Some(overloads) = self.by_name.get(callee).cloned() {
-            let each =
-                overloads.into_iter().map(|index| self.access_at(index, position, depth + 1));
+        // A function of the source may overload one of these, and not replace it.
+        let writing_built_ins =
+            ["fract", "frexp", "lgamma_r", "modf", "remquo", "sincos", "vstore", "atom", "async_"];
+        if writing_built_ins.iter().any(|prefix| callee.starts_with(prefix)) {
+            return ANYTHING;
+        } else if let Some(overloads) = self.by_name.get(callee).cloned() {
+            let each = overloads.into_iter().map(|index| {
+                // C only warns if the callee takes it as a pointer to something else.
+                let taken = source.functions[index].params.get(position);
+                let may_escape = taken.is_none_or(|taken| taken.ctype.base != pointer.ctype.base);
+                self.access_at(index, position, depth + 1)
+                    .or(Access { may_escape, ..Access::default() })
+            });
             return each.fold(Access::default(), Access::or);
         }
         let texel = match callee.rsplit_once("_image") {

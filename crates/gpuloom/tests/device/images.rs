@@ -44,12 +44,13 @@ fn missing_channels_read_as_opaque_black() {
         [(1, [0.2, 0.0, 0.0, 1.0]), (2, [0.2, 0.2, 0.0, 1.0]), (3, [0.2, 0.2, 0.2, 1.0])]
     {
         let (bytes, floats) = (&[51u8; 3][..channels], &[0.2f32; 3][..channels]);
-        for texel in [ArrayView::from(bytes), floats.into()] {
+        let halves = &[gpuloom::f16::from_f32(0.2); 3][..channels];
+        for texel in [ArrayView::from(bytes), floats.into(), halves.into()] {
             let image = ArrayView::new(texel, (1, 1, channels)).unwrap();
             assert_close(
                 &task.execute::<Vec<f64>>(1, args![image, OutputBuffer::new(4)]).unwrap(),
                 &expected,
-                1e-6,
+                1e-3,
             );
         }
     }

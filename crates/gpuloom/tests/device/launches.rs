@@ -100,7 +100,7 @@ fn local_sizes_are_checked_and_a_required_one_is_used() {
             &["global size 100", "local size 64", "128", "`round_up`"],
         ),
         ("any", Grid::new(1 << 20).local(1 << 20), &["local size 1048576", "the limit is"]),
-        ("any", Grid::new((8, 8)).local(8), &["each axis needs one"]),
+        ("any", Grid::new((8, 8)).local(8), &["numbers of axes differ"]),
         ("any", Grid::new(8).local(0), &["at least 1"]),
         ("any", Grid::new([1; 4]), &["4 axes"]),
         ("fixed", Grid::new((16, 2)).local((4, 2)), &["requires 8 x 2 x 1"]),

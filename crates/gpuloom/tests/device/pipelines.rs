@@ -156,7 +156,7 @@ fn every_fault_is_reported_at_once() {
         parameters: {by: 0.5, bad: {value: 1, mni: 0}},
         buffers: {x: {type: "flaot", shape: 1}, y: {type: "int", shape: "m"}, z: {type: "int", shape: 1, init: "z.npy"}},
         pipeline: [
-            {CL "add", global: 1},
+            {CL "add", global: 3, local: 2},
             {CL "dad", global: 1},
             {CL "add", global: 1, args: {x: "z"}, name: "third"},
             {type: "swap", between: ["z", "zz"]},
@@ -174,6 +174,7 @@ fn every_fault_is_reported_at_once() {
         "in pass `third`",
         "no buffer `zz`",
         "needs `passes`",
+        "divide by local size 2",
         "did you mean `copy`?",
         "<pipeline>:9:13",
     ];

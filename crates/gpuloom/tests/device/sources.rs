@@ -115,6 +115,27 @@ fn a_source_with_open_markers_builds_but_those_kernels_dont_launch() {
 }
 
 #[test]
+fn rarer_declarations_are_read() {
+    let source = "typedef int pair __attribute__((ext_vector_type(2)));
+        kernel void (k)(global pair *x) { x[0] = (pair)(8, 9); }";
+    let out: Vec<i32> =
+        ParallelTask::new(source).unwrap().execute(1, args![OutputBuffer::new(2)]).unwrap();
+    assert_eq!(out, [8, 9]);
+}
+
+#[test]
+fn recursion_is_refused_where_the_compiler_has_none() {
+    let source = "int g(int n);\nint f(int n) { return n < 2 ? 1 : g(n - 1) + g(n - 2); }\nint g(int n) { return f(n); }
+        kernel void k(global int *x) { x[0] = f(x[0] + 5); }";
+    match Workspace::new().unwrap().device().unwrap().platform.contains("NVIDIA") {
+        true => assert_eq!(first_int(source), 8),
+        false => {
+            drop(refused(ParallelTask::new(source), Build, &["`f` calls itself", "<source>:2:5"]))
+        }
+    }
+}
+
+#[test]
 fn flags_reach_the_compiler() {
     let source = Source::from(
         "kernel void k(global int *x) {\n#ifdef __FAST_RELAXED_MATH__\nx[0] = N;\n#endif\n}",

@@ -102,6 +102,12 @@ fn a_refused_call_changes_nothing() {
     let result = task.execute::<Array>(2, args![&[1i64, 1 << 40], OutputBuffer::new(2)]);
     refused(result, Argument, &["`a`", "1099511627776 doesn't fit int32"]);
     assert_eq!(task.stats().launches, 1);
+    let (mut exact, mut narrow) = (Array::zeros(2, Scalar::I32).unwrap(), vec![1i8, 2]);
+    assert!(
+        task.execute::<()>(2, args![InOutBuffer::new(&mut exact), InOutBuffer::new(&mut narrow)])
+            .is_err()
+    );
+    assert_eq!(exact.as_bytes(), [0; 8]);
 }
 
 #[test]

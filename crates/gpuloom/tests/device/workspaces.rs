@@ -40,7 +40,7 @@ fn the_first_kernel_settles_a_buffers_device_type() {
 }
 
 #[test]
-fn a_launch_that_is_refused_settles_nothing() {
+fn a_launch_that_is_refused_or_empty_settles_nothing() {
     let mut ws = workspace(KERNELS);
     ws.set("x", &[0.1f64]).unwrap();
     ws.set("y", &[1e300f64]).unwrap();
@@ -49,6 +49,7 @@ fn a_launch_that_is_refused_settles_nothing() {
         Argument,
         &["buffer `y`", "1e300 doesn't fit float32"],
     );
+    ws.launch("scale", 0, args![factor = 1]).unwrap();
     ws.launch("precise", 1, args![]).unwrap();
     assert_eq!([contents::<f64>(&mut ws, "x"), contents(&mut ws, "y")], [[1.1], [1e300]]);
     ws.set("y", &[1i32]).unwrap();
@@ -61,7 +62,7 @@ fn rows_of_three_are_padded_for_float3_alone() {
     ws.create_buffer("x", (3, 3), Scalar::F32).unwrap();
     ws.upload("x", &[1, 2, 3, 4, 5, 6], 0).unwrap();
     ws.launch("by_threes", 3, args![]).unwrap();
-    ws.upload("x", &[[7.0, 8.0, 9.0]], 24).unwrap();
+    ws.upload("x", &[7.0, 8.0, 9.0], 24).unwrap();
     assert_eq!(contents::<i32>(&mut ws, "x"), [3, 2, 1, 6, 5, 4, 7, 8, 9]);
     assert_eq!(ws.download_from("x", 12).unwrap().shape()[..], [2, 3]);
     refused(ws.launch("scale", 1, args![y = "x", factor = 1]), Argument, &["holds `float3`"]);
@@ -190,6 +191,8 @@ fn swap_copy_and_fill() {
     ws.create_buffer("single", 3, Scalar::F32).unwrap();
     ws.set("open", &[1.0f64, 2.0, 3.0]).unwrap();
     ws.copy("open", "single").unwrap();
+    ws.set("whole", &[0i64; 3]).unwrap();
+    refused(ws.copy("single", "whole"), Argument, &["`float`", "`long`"]);
     assert_eq!(contents::<f32>(&mut ws, "single"), [1.0, 2.0, 3.0]);
 }
 

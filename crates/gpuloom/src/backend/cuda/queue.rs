@@ -99,7 +99,7 @@ impl Backend for Queue {
     }
 
     fn fence(&self) -> Result<Box<dyn Fence>> {
-        self.stream.then(|stream| Ok(Box::new(Event::record(self.device, stream)?) as _))
+        self.stream.then_mark(|stream| Ok(Box::new(Event::record(self.device, stream)?) as _))
     }
 
     fn finish(&self) -> Result<()> {

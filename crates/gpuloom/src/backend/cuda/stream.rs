@@ -109,6 +109,11 @@ impl Stream {
         queue(self.handle.0)
     }
 
+    /// [`Self::then`] for a fence, whose faults may go unheard, and so are kept for the next call.
+    pub fn then_mark<T>(&self, queue: impl FnOnce(sys::CUstream) -> Result<T>) -> Result<T> {
+        self.then(queue).inspect_err(|fault| self.state.lock().fault = Some(fault.clone()))
+    }
+
     pub fn finish(&self) -> Result<()> {
         let is_orphan = |_: &usize, function: &mut Arc<Function>| Arc::strong_count(function) == 1;
         let unloaded: Vec<_> = {
@@ -139,13 +144,18 @@ impl Stream {
             true => unsafe { graphs.launch(held, context, stream) },
             false => Ok(false),
         };
-        let result = replayed.and_then(|replayed| {
-            held.iter().filter(|_| !replayed).try_for_each(|operation| {
+        let is_replayed = matches!(replayed, Ok(true));
+        let mut result = replayed.map(drop);
+        for operation in held.iter().filter(|_| !is_replayed) {
+            // The planner counts on every fill and copy, even after a launch that was refused.
+            if result.is_ok() || operation.function().is_none() {
                 // SAFETY: as above.
-                unsafe { operation.enqueue(stream)? };
-                if operation.prints() { print(stream) } else { Ok(()) }
-            })
-        });
+                let queued = unsafe { operation.enqueue(stream) };
+                result = result
+                    .and(queued)
+                    .and_then(|()| if operation.prints() { print(stream) } else { Ok(()) });
+            }
+        }
         held.clear();
         result
     }

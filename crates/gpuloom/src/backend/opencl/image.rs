@@ -22,19 +22,20 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn create(context: &Owned, format: &ImageFormat) -> Result<Memory> {
+    /// PoCL accepts some narrow formats that it then misreads, so only GPUs get to `try_narrow`.
+    pub fn create(context: &Owned, format: &ImageFormat, try_narrow: bool) -> Result<Memory> {
         let [width, height, depth] = format.sides;
         let bytes = width * height * depth * 4 * format.scalar.size();
         let native = match format.channels {
-            1 => create_object(context, format, cl::CL_R).ok(),
-            2 => create_object(context, format, cl::CL_RG).ok(),
+            1 if try_narrow => create_object(context, format, cl::CL_R).ok(),
+            2 if try_narrow => create_object(context, format, cl::CL_RG).ok(),
             _ => None,
         };
         let needs_widening = native.is_none() && format.channels < 4;
         let refuse = |what: String| Error::argument(format!("the device has no images {what}"));
         let object = match native.map_or_else(|| create_object(context, format, cl::CL_RGBA), Ok) {
             Err(code::CL_INVALID_IMAGE_SIZE) => {
-                Err(refuse(format!("as large as {width} x {height} x {depth}")))
+                Err(refuse(format!("of size {width} x {height} x {depth}")))
             }
             Err(code::CL_IMAGE_FORMAT_NOT_SUPPORTED | code::CL_INVALID_OPERATION) => {
                 Err(refuse(format!("of {}", format.scalar.numpy_name())))

@@ -229,7 +229,7 @@ impl Backend for Queue {
     }
 
     fn allocate_image(&self, format: &ImageFormat) -> Result<Memory> {
-        Image::create(&self.context, format)
+        Image::create(&self.context, format, !self.device.is_cpu)
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage> {
@@ -311,7 +311,14 @@ impl Backend for Queue {
     }
 
     fn submit(&self, commands: &[Command], memories: &dyn Memories, _recurs: bool) -> Result<()> {
-        commands.iter().try_for_each(|command| self.run(command, memories))?;
+        // The planner counts on every fill and move, even after a launch that was refused.
+        let mut result = Ok(());
+        for command in commands {
+            if result.is_ok() || !matches!(command, Command::Launch(_)) {
+                result = result.and(self.run(command, memories));
+            }
+        }
+        result?;
         cl::flush(self.queue.raw).during("start queued work")
     }
 

@@ -134,7 +134,10 @@ impl Draft {
         let folder = target.parent().unwrap_or(&target);
         let file = (tempfile::Builder::new().prefix(".gpuloom-"))
             .make_in(folder, |path| File::create_new(path))
-            .map_err(|cause| io::Error::from(cause.kind()))?;
+            .map_err(|cause| match cause.kind() {
+                io::ErrorKind::NotFound => io::Error::other("its folder doesn't exist"),
+                kind => kind.into(),
+            })?;
         if let Some(old) = existing {
             file.as_file().set_permissions(old.permissions())?;
         }
