@@ -58,7 +58,7 @@ def _columns(side: int) -> Floats:
 
 
 def check(row: str, size: int, result: Floats) -> None:
-    if row == "one_call":
+    if row.startswith("one_call"):
         x, y = axpy_inputs(size)
         is_right = np.array_equal(result, A * x + y)
     elif row == "convert_upload":

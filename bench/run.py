@@ -39,6 +39,7 @@ def rows_for(device: loom.Device) -> list[Row]:
         Row("one_call_64k", "one_call", 1 << 16, "µs", 1e6),
         Row("one_call_1m", "one_call", 1 << 20, "ms", 1e3),
         Row(f"one_call_{largest}m", "one_call", largest << 20, "ms", 1e3),
+        Row(f"one_call_{largest}m_new_pages", "one_call_new_pages", largest << 20, "ms", 1e3),
         Row("convert_upload", "convert_upload", side, "ms", 1e3),
         Row("cold_start", "cold_start", 1024, "s", 1),
     ]
@@ -47,7 +48,7 @@ def rows_for(device: loom.Device) -> list[Row]:
 def measure(rust: str, device: loom.Device, rows: list[Row]) -> Times:
     times: Times = {}
     for row in rows:
-        if row.job != "cold_start":
+        if row.job not in ("cold_start", "one_call_new_pages"):
             seconds = float(subprocess.check_output([rust, row.job, str(row.size)]))
             times["rust", "ordinary", row.job, row.size] = seconds
     peers = [name for name in PEERS if name == "pyopencl" or "NVIDIA" in device.platform]

@@ -63,6 +63,14 @@ def one_call(n: int) -> Entries:
     yield "ordinary", work, work
 
 
+def one_call_new_pages(n: int) -> Entries:
+    """The caller keeps a GiB of results, so that further ones are not pooled."""
+    for style, work, result in one_call(n):
+        kept = [work() for _ in range((1 << 30) // (4 * n))]
+        yield style, work, result
+        kept.clear()
+
+
 def convert_upload(side: int) -> Entries:
     ws, rows = loom.Workspace(), jobs.matrix(side)
     ws.create_buffer("columns", (side, side), np.float32)
