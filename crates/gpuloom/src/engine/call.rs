@@ -6,7 +6,7 @@
 
 use super::link::{HostBlock, Link};
 use super::store::Backing;
-use super::transfer::{SMALLEST_POOLED_RESULT, blame, write_through};
+use super::transfer::{SMALLEST_POOLED_RESULT, blame};
 use super::{DeviceArray, Engine};
 use crate::backend::Memories;
 use crate::data::{
@@ -300,11 +300,9 @@ impl Traveller<'_, '_> {
         match contents {
             _ if !is_shared && !block.is_pinned => return Ok(None),
             Some(view) => {
-                match is_shared {
-                    true => conversion.to_device_threaded(view.bytes, 0, target),
-                    false => write_through(&conversion, view.bytes, 0, target),
-                }
-                .map_err(crate::Error::argument)?;
+                conversion
+                    .to_device_threaded(view.bytes, 0, target)
+                    .map_err(crate::Error::argument)?;
                 link.counts.bytes_to_device.fetch_add(bytes as u64, Relaxed);
             }
             None if block.is_zero => {}

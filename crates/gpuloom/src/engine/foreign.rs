@@ -168,6 +168,7 @@ impl Engine {
     /// Whether `driver` here can take the bytes of `array` as they are, for `layout`.
     pub(super) fn can_reach(&self, array: &DeviceArray, driver: Driver, layout: &Layout) -> bool {
         array.driver == driver
+            && (driver == Driver::OpenCl || self.driver() == Driver::Cuda)
             && self.links.device.is(array.device)
             && array.strided.nbytes() > 0
             && array.strided.is_dense()

@@ -35,7 +35,10 @@ impl Links {
             (Driver::Cuda, Device::Cuda(gpu)) => {
                 (Box::new(cuda::Queue::new(gpu)?), std::ptr::from_ref(gpu).addr(), gpu.memory)
             }
-            _ => {
+            (Driver::Cuda, Device::OpenCl(_)) => {
+                return Err(Error::device("CUDA is not in use here"));
+            }
+            (Driver::OpenCl, _) => {
                 let device = self.device.opencl()?;
                 (
                     Box::new(opencl::Queue::new(device)?),

@@ -49,7 +49,7 @@ impl Ring {
 }
 
 /// Converts a part that the bus will read at once, when it would still be in this core's cache.
-pub(super) fn write_through(
+fn write_through(
     conversion: &Conversion,
     host: &[u8],
     start: usize,

@@ -76,7 +76,7 @@ impl Graph {
             for operation in batch {
                 let previous = graph.nodes.last();
                 let starts_early = matches!((previous, operation),
-                    (Some((_, Operation::Launch(_))), Operation::Launch(next)) if next.function.entry.starts_early);
+                    (Some((_, Operation::Launch(_))), Operation::Launch(next)) if next.starts_early);
                 let (after, count) = match previous {
                     Some((node, _)) if !starts_early => (&raw const node.0, 1),
                     _ => (null(), 0),

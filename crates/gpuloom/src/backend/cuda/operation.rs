@@ -25,6 +25,7 @@ pub(super) struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
+    pub starts_early: bool,
     /// Its buffers' addresses, mixed. Launches that differ in them get graphs of their own.
     buffers: u64,
     /// Every parameter's bytes, one after another.
@@ -91,6 +92,7 @@ fn lower_call(call: &Call, memories: &dyn Memories, out: &mut Vec<Operation>) ->
             grid: [0, 1, 2].map(|axis| part.global[axis].div_ceil(part.local[axis]) as u32),
             block: part.local.map(|side| side as u32),
             shared_bytes: shared_bytes as u32,
+            starts_early: function.entry.starts_early(geometry),
             buffers,
             params: SmallVec::from_slice(&params),
         };
@@ -156,8 +158,14 @@ impl Operation {
 }
 
 impl Launch {
-    fn outline(&self) -> (*const Function, [u32; 3], [u32; 3], u32, u64) {
-        (Arc::as_ptr(&self.function), self.grid, self.block, self.shared_bytes, self.buffers)
+    fn outline(&self) -> (*const Function, [u32; 3], [u32; 3], u32, (u64, bool)) {
+        (
+            Arc::as_ptr(&self.function),
+            self.grid,
+            self.block,
+            self.shared_bytes,
+            (self.buffers, self.starts_early),
+        )
     }
 
     /// A pointer to each parameter, from which the driver copies it.
@@ -188,7 +196,7 @@ impl Launch {
             sharedMemBytes: self.shared_bytes,
             hStream: stream,
             attrs: &mut early_start,
-            numAttrs: self.function.entry.starts_early.into(),
+            numAttrs: self.starts_early.into(),
         };
         let (function, mut params) = (self.function.handle.0, self.param_pointers());
         // SAFETY: `ptx::adapt` has checked that the parameters have the sizes of the arguments.

@@ -8,7 +8,8 @@ use std::fmt::Write;
 
 pub(super) const LOCAL_MEMORY: &str = "gpuloom$local";
 /// Waits for the kernel ahead, and then lets the next one get ready.
-const HAND_OVER: &str = "\n\tgriddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;";
+const HAND_OVER: &str =
+    "\n\t@%gpuloom_small griddepcontrol.wait;\n\t@%gpuloom_small griddepcontrol.launch_dependents;";
 const LAUNCH_BLOCK: &str = "gpuloom$launch";
 
 /// The words of the extra parameter. The first ten stand for `%envreg0` to `%envreg9`.
@@ -19,7 +20,12 @@ const WORK_DIM: usize = 9;
 /// The partial group along each axis, if there is one, and how many of its items run.
 const EDGE_GROUP: usize = 10;
 const EDGE_ITEMS: usize = 13;
-const WORDS: usize = 16;
+const HAS_EDGES: usize = 16;
+const IS_SMALL: usize = 17;
+const WORDS: usize = 18;
+
+/// Handing over costs each group a little, and saves each launch a third of a microsecond.
+const MOST_ITEMS_IN_A_SMALL_LAUNCH: usize = 1 << 18;
 
 /// How to launch an adapted kernel.
 #[derive(Debug, Clone)]
@@ -27,8 +33,8 @@ pub struct Entry {
     pub params: Vec<EntryParam>,
     pub required_group: Option<[usize; 3]>,
     pub prints: bool,
-    /// It may be started before the kernel ahead of it has ended.
-    pub starts_early: bool,
+    /// Nothing that it reads can be stale after a wait for the kernel ahead of it.
+    can_start_early: bool,
     /// It is told that its groups have one item each, so that `get_global_size`, which multiplies
     /// groups by their size, is exact in a launch with partial groups.
     counts_items: bool,
@@ -41,10 +47,20 @@ pub struct EntryParam {
     pub local_alignment: usize,
 }
 
+fn is_small(launch: &Geometry) -> bool {
+    launch.global.iter().product::<usize>() <= MOST_ITEMS_IN_A_SMALL_LAUNCH
+}
+
 impl Entry {
+    /// Whether this launch may be started before the kernel ahead of it has ended.
+    pub fn starts_early(&self, launch: &Geometry) -> bool {
+        self.can_start_early && is_small(launch)
+    }
+
     pub fn launch_block(&self, launch: &Geometry, part: &Part) -> [u32; WORDS] {
         let mut block = [0; WORDS];
         block[WORK_DIM] = launch.axes;
+        block[IS_SMALL] = is_small(launch).into();
         for axis in 0..3 {
             let (side, length) = (launch.local[axis], part.global[axis]);
             block[GROUP_OFFSET + axis] = part.offset[axis] / side;
@@ -53,6 +69,7 @@ impl Entry {
                 launch.global[axis] / if self.counts_items { 1 } else { side };
             block[EDGE_GROUP + axis] = length / side;
             block[EDGE_ITEMS + axis] = length % side;
+            block[HAS_EDGES] |= length % side;
         }
         block.map(|word| word as u32)
     }
@@ -102,7 +119,7 @@ pub(super) fn adapt(
         required_group: (!required.is_empty())
             .then(|| [0, 1, 2].map(|i| required.get(i).copied().unwrap_or(1))),
         prints: used.iter().any(|item| item.name == PRINTF),
-        starts_early: overlap
+        can_start_early: overlap
             && is_coherent(body)
             && used.iter().all(|item| is_coherent(item.body)),
         counts_items: is_blind && reads_size,
@@ -149,42 +166,56 @@ fn read_param(declaration: &str) -> Option<EntryParam> {
 }
 
 fn prologue(entry: &Entry, is_blind: bool, has_local_params: bool) -> String {
+    let word = |index: usize| format!("%gpuloom_word{index}");
     let mut lines = vec![
-        format!(
-            ".reg .b32 %gpuloom_word<{WORDS}>, %gpuloom_item<3>, %gpuloom_group<3>, %gpuloom_id<3>"
-        ),
+        format!(".reg .b32 %gpuloom_word<{WORDS}>, %gpuloom_id<3>, %gpuloom_item, %gpuloom_group"),
         ".reg .b32 %gpuloom_zero, %gpuloom_one".into(),
         ".reg .b64 %gpuloom_local".into(),
-        ".reg .pred %gpuloom_at_edge, %gpuloom_surplus".into(),
+        ".reg .pred %gpuloom_small, %gpuloom_test".into(),
     ];
     lines.extend(
-        (0..WORDS).map(|i| format!("ld.param.u32 %gpuloom_word{i}, [{LAUNCH_BLOCK}+{}]", 4 * i)),
+        (0..WORDS).map(|i| format!("ld.param.u32 {}, [{LAUNCH_BLOCK}+{}]", word(i), 4 * i)),
     );
     lines.extend(has_local_params.then(|| format!("mov.u64 %gpuloom_local, {LOCAL_MEMORY}")));
     lines.extend(["mov.u32 %gpuloom_zero, 0".into(), "mov.u32 %gpuloom_one, 1".into()]);
-    for (i, axis) in ["x", "y", "z"].into_iter().enumerate().filter(|_| is_blind) {
-        let (item, group, id) =
-            (format!("%gpuloom_item{i}"), format!("%gpuloom_group{i}"), format!("%gpuloom_id{i}"));
-        let word = |first: usize| format!("%gpuloom_word{}", first + i);
-        lines.extend([
-            format!("mov.u32 {item}, %tid.{axis}"),
-            format!("mov.u32 {group}, %ctaid.{axis}"),
-            format!("setp.eq.u32 %gpuloom_at_edge, {group}, {}", word(EDGE_GROUP)),
-            format!(
-                "setp.ge.and.u32 %gpuloom_surplus, {item}, {}, %gpuloom_at_edge",
-                word(EDGE_ITEMS)
-            ),
-            "@%gpuloom_surplus ret".into(),
-        ]);
-        if entry.counts_items {
+    lines.push(format!("setp.ne.u32 %gpuloom_small, {}, 0", word(IS_SMALL)));
+    let axes = || ["x", "y", "z"].into_iter().enumerate();
+    let read_ids = |axis| {
+        [
+            format!("mov.u32 %gpuloom_item, %tid.{axis}"),
+            format!("mov.u32 %gpuloom_group, %ctaid.{axis}"),
+        ]
+    };
+    if is_blind {
+        // Most launches have no partial group, and skip the test for surplus items.
+        lines.push(format!("setp.eq.u32 %gpuloom_test, {}, 0", word(HAS_EDGES)));
+        lines.push("@%gpuloom_test bra.uni gpuloom$inside".into());
+        for (i, axis) in axes() {
+            lines.extend(read_ids(axis));
             lines.extend([
-                format!("mov.u32 {id}, %ntid.{axis}"),
-                format!("mad.lo.u32 {id}, {id}, {group}, {item}"),
-                format!("add.u32 {id}, {id}, {}", word(ITEM_OFFSET)),
+                format!("setp.eq.u32 %gpuloom_test, %gpuloom_group, {}", word(EDGE_GROUP + i)),
+                format!(
+                    "setp.ge.and.u32 %gpuloom_test, %gpuloom_item, {}, %gpuloom_test",
+                    word(EDGE_ITEMS + i)
+                ),
+                "@%gpuloom_test ret".into(),
             ]);
         }
+        lines.push("gpuloom$inside:".into());
     }
-    lines.iter().flat_map(|line| ["\t", line, ";\n"]).collect()
+    for (i, axis) in axes().filter(|_| entry.counts_items) {
+        let id = format!("%gpuloom_id{i}");
+        lines.extend(read_ids(axis));
+        lines.extend([
+            format!("mov.u32 {id}, %ntid.{axis}"),
+            format!("mad.lo.u32 {id}, {id}, %gpuloom_group, %gpuloom_item"),
+            format!("add.u32 {id}, {id}, {}", word(ITEM_OFFSET + i)),
+        ]);
+    }
+    lines
+        .iter()
+        .flat_map(|line| ["\t", line, if line.ends_with(':') { "\n" } else { ";\n" }])
+        .collect()
 }
 
 fn replace_register(word: &str, counts_items: bool) -> Option<String> {

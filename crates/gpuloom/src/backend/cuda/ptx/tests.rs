@@ -13,6 +13,10 @@ const SCALE: (&str, &str) = (
      ld.global.f32 %f1, [%rd1];\n st.global.f32 [%rd1], %f1;\n ret;\n}\n",
 );
 
+fn items(count: usize) -> Geometry {
+    Geometry { axes: 1, global: [count, 1, 1], local: [256, 1, 1] }
+}
+
 /// The adapted text with single spaces, and what became of each kernel.
 fn adapted(source: &str, ptx: &str, overlap: bool) -> (String, Vec<Result<Entry, String>>) {
     let Adapted { text, entries } =
@@ -24,13 +28,13 @@ fn adapted(source: &str, ptx: &str, overlap: bool) -> (String, Vec<Result<Entry,
 fn environment_registers_become_words_of_a_new_parameter() {
     let (text, entries) = adapted(SCALE.0, SCALE.1, false);
     assert!(text.starts_with(".version 8.0 .target sm_90 .address_size 64"), "{text}");
-    assert!(text.contains(".param .f32 scale_param_1, .param .align 4 .b8 gpuloom$launch[64] )"));
+    assert!(text.contains(".param .f32 scale_param_1, .param .align 4 .b8 gpuloom$launch[72] )"));
     assert!(text.contains("ld.param.u32 %gpuloom_word3, [gpuloom$launch+12];"));
     assert!(text.contains("mov.b32 %r1, %gpuloom_word3; mov.u32 %r2, %ctaid.x;"));
     assert!(!text.contains("envreg") && !text.contains("griddepcontrol"));
     let entry = entries[0].as_ref().unwrap();
     assert_eq!(entry.params.iter().map(|param| param.bytes).collect::<Vec<_>>(), [8, 4]);
-    assert!(!entry.starts_early && !entry.prints);
+    assert!(!entry.starts_early(&items(1)) && !entry.prints);
 }
 
 #[test]
@@ -43,7 +47,7 @@ fn the_launch_block_describes_one_part_of_the_whole() {
     assert_eq!(block[..6], [0, 65_535, 0, 0, 131_070, 0]);
     assert_eq!([block[7], block[9]], [70_000, 2]);
     // Along x, group 3 has 4 items; along y and z the partial group lies beyond the grid.
-    assert_eq!(block[10..], [3, 4465, 1, 4, 0, 0]);
+    assert_eq!(block[10..], [3, 4465, 1, 4, 0, 0, 4, 0]);
 }
 
 #[test]
@@ -57,20 +61,23 @@ fn a_blind_kernel_that_asks_for_the_size_counts_single_items() {
         "mov.b32 %r1, %gpuloom_zero; mov.u32 %r2, %gpuloom_id0; mov.b32 %r3, %gpuloom_word6; \
          mov.u32 %r4, %gpuloom_one; mov.u32 %r5, %gpuloom_zero;"
     ));
-    let geometry = Geometry { axes: 1, global: [1009, 1, 1], local: [256, 1, 1] };
+    let geometry = items(1009);
     let block =
         entries.remove(0).unwrap().launch_block(&geometry, &geometry.parts_within(MAX_GRID)[0]);
     assert_eq!(block[6..9], [1009, 1, 1]);
 
     let (seeing, _) = adapted(&SCALE.0.replace("global_id", "local_id"), &ptx, false);
-    assert!(seeing.contains("mov.u32 %r4, %ntid.x;") && !seeing.contains("@%gpuloom_surplus"));
+    assert!(seeing.contains("mov.u32 %r4, %ntid.x;") && !seeing.contains("@%gpuloom_test ret"));
 }
 
 #[test]
 fn the_wait_comes_before_the_first_access_to_memory() {
     let (text, entries) = adapted(SCALE.0, SCALE.1, true);
-    assert!(text.contains("mov.u32 %r2, %ctaid.x; griddepcontrol.wait; griddepcontrol.launch_dependents; ld.global"), "{text}");
-    assert!(entries[0].as_ref().unwrap().starts_early);
+    assert!(text.contains("mov.u32 %r2, %ctaid.x; @%gpuloom_small griddepcontrol.wait; @%gpuloom_small griddepcontrol.launch_dependents; ld.global"), "{text}");
+    assert_eq!(
+        [4096, 1 << 24].map(|n| entries[0].as_ref().unwrap().starts_early(&items(n))),
+        [true, false]
+    );
     for (opening, waits_before) in [
         ("@%p1 bra $L1;", "@%p1"),
         ("$L1: add.s32 %r1, %r1, 1;", "$L1:"),
@@ -81,7 +88,10 @@ fn the_wait_comes_before_the_first_access_to_memory() {
         assert!(text.contains(&format!("launch_dependents; {waits_before}")), "{text}");
     }
     let (text, entries) = adapted(SCALE.0, &SCALE.1.replace("ld.global", "ld.global.nc"), true);
-    assert!(!entries[0].as_ref().unwrap().starts_early && text.contains("griddepcontrol.wait"));
+    assert!(
+        !entries[0].as_ref().unwrap().starts_early(&items(1))
+            && text.contains("griddepcontrol.wait")
+    );
 }
 
 #[test]
