@@ -69,6 +69,14 @@ def test_buffers_by_name(ws):
         ws["cpoy"]
 
 
+def test_launches_start_without_a_wait(ws):
+    ws["x"] = np.zeros(1, np.float32)
+    events = [ws.launch("slow", 1, rounds=1) for _ in range(50)]
+    while not events[-1].done:
+        pass
+    assert all(event.done for event in events) and ws.download("x") == 2
+
+
 def test_params_are_a_mapping(ws):
     ws.params.update({"n": np.int64(3)}, v=np.array([1.5, 2]))
     assert dict(ws.params) == {"n": 3, "v": (1.5, 2.0)}

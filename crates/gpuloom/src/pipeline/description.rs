@@ -50,8 +50,9 @@ impl Description {
         }
         let keys = ["parameters", "buffers", "setup", "pipeline", "size", "textures"];
         let fields = root.fields("a pipeline", &keys, faults)?;
-        for node in ["size", "textures"].into_iter().filter_map(|key| fields.get(key)) {
-            faults.add(unavailable("textures", &node.span));
+        // `size` is that of textures, and means nothing without them.
+        if let Some([first, ..]) = faults.keep(fields.entries("textures")) {
+            faults.add(unavailable("textures", &first.key_span));
         }
 
         let (mut params, mut param_types, mut broken) =
