@@ -4,6 +4,9 @@ use super::Scalar;
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
+/// Numbers between requests to the cache, whose own guessing stops at the end of each page.
+const BLOCK: usize = 128;
+
 /// Where a run of numbers lies in a byte slice.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Run {
@@ -73,13 +76,19 @@ fn map<S: Pod, D: Pod>(
     let dense = from.stride == source_size as isize && to.stride == target_size as isize;
     let mut all_fit = true;
     if dense && !from.swapped && !to.swapped {
-        // No early exit and no indexing, so that this loop vectorises.
-        let source = source[from.start..][..count * source_size].chunks_exact(source_size);
-        let target = target[to.start..][..count * target_size].chunks_exact_mut(target_size);
-        for (source, target) in source.zip(target) {
-            let (value, fits) = convert(bytemuck::pod_read_unaligned(source));
-            target.copy_from_slice(bytemuck::bytes_of(&value));
-            all_fit &= fits;
+        for first in (0..count).step_by(BLOCK) {
+            let (from, to, len) = (from.skip(first), to.skip(first), BLOCK.min(count - first));
+            if first + 2 * BLOCK < count {
+                from.skip(2 * BLOCK).prefetch(source, BLOCK);
+            }
+            // No early exit and no indexing, so that this loop vectorises.
+            let source = source[from.start..][..len * source_size].chunks_exact(source_size);
+            let target = target[to.start..][..len * target_size].chunks_exact_mut(target_size);
+            for (source, target) in source.zip(target) {
+                let (value, fits) = convert(bytemuck::pod_read_unaligned(source));
+                target.copy_from_slice(bytemuck::bytes_of(&value));
+                all_fit &= fits;
+            }
         }
         return all_fit;
     }

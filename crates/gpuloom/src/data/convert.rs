@@ -208,7 +208,7 @@ impl<'a> Conversion<'a> {
 
     /// Whether to walk the host down its columns: they are closer together, or rows are too short
     /// for an inner loop.
-    pub fn transposes(&self) -> bool {
+    fn transposes(&self) -> bool {
         let (rows, columns) = (self.row_axis(), self.column_axis());
         let columns_are_near = rows.stride != 0 && rows.stride.abs() < columns.stride.abs();
         matches!(self.layout.element, super::DType::Scalar(_))

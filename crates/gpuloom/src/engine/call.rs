@@ -99,8 +99,8 @@ impl Engine {
             .fold(0, |sum: usize, t| sum.saturating_add(self.resources[t.buffer].device_bytes()));
         let is_small =
             signature.is_straight && total <= MOST_BYTES_IN_PLACE && items <= MOST_ITEMS_IN_PLACE;
-        let in_place = self.links.get(driver)?.backend().shares_host_memory()
-            || driver == Driver::Cuda && is_small;
+        let is_shared = self.links.get(driver)?.backend().shares_host_memory();
+        let in_place = is_shared || driver == Driver::Cuda && is_small;
         let reword =
             |param, error| blame(error, |why| refusal(signature, param, &format!("but {why}")));
 
@@ -109,7 +109,11 @@ impl Engine {
                 self.send(t, driver, in_place).map_err(|error| reword(t.param, error))
             })
             .and_then(|()| self.run_plan(plan, driver, None, None))
-            .and_then(|_| travellers.iter_mut().try_for_each(|t| self.recall(t, driver)));
+            .and_then(|_| travellers.iter_mut().try_for_each(|t| self.recall(t, driver)))
+            .and_then(|()| match is_shared && is_small {
+                true => self.links.get(driver)?.timeline.now().wait_briefly(),
+                false => Ok(()),
+            });
         // Lent memory must be left alone until the queue has finished, whatever went wrong.
         let has_loans = travellers.iter().any(|t| t.lent.is_some());
         let waited =

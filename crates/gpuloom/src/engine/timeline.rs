@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 const MANY_COMMANDS: u64 = 8;
+const BRIEF: Duration = Duration::from_micros(150);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 pub(super) struct Timeline {
@@ -93,6 +94,15 @@ impl Event {
     /// Waits for it. A fault in the work before it is reported here.
     pub fn wait(&self) -> Result<()> {
         self.wait_if_long().and_then(|()| self.wait_to_the_end())
+    }
+
+    /// Spins for as long as falling asleep and being woken would take.
+    pub(super) fn wait_briefly(&self) -> Result<()> {
+        let started = Instant::now();
+        while !self.done()? && started.elapsed() < BRIEF {
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 
     pub(super) fn wait_to_the_end(&self) -> Result<()> {

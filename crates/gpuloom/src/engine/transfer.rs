@@ -104,14 +104,8 @@ impl Link {
                 conversion.to_device_threaded(array.bytes, 0, device).map_err(misfit)
             })
         } else {
-            let piece = match total {
-                ..=STAGE_BYTES => total,
-                // When the host is the slower side, small pieces leave less for the bus at the end.
-                _ if layout.converts() && total > 8 * STAGE_BYTES && !conversion.transposes() => {
-                    conversion.piece_bytes(STAGE_BYTES / 4)
-                }
-                _ => conversion.piece_bytes(STAGE_BYTES),
-            };
+            let piece =
+                if total <= STAGE_BYTES { total } else { conversion.piece_bytes(STAGE_BYTES) };
             let is_large = total / piece >= threads::workers() / 2;
             let send = |start: usize| {
                 let len = piece.min(total - start);
