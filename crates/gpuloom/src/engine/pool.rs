@@ -172,3 +172,36 @@ impl Drop for Lent {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::HostBytes;
+
+    #[test]
+    fn idle_device_memory_is_bounded_and_can_be_given_back() {
+        let (pool, alive) = (DevicePool::new(2500), Arc::new(()));
+        for handle in 0..5 {
+            pool.put(Retired::new(
+                Memory::new(handle, 1000, alive.clone()).into(),
+                Event::default(),
+            ));
+        }
+        assert_eq!(Arc::strong_count(&alive) - 1, 2);
+        pool.trim(None);
+        assert_eq!(Arc::strong_count(&alive) - 1, 0);
+    }
+
+    #[test]
+    fn a_result_block_is_lent_to_one_array_at_a_time_within_the_limit() {
+        let pool = HostPool::new();
+        let take =
+            |bytes| pool.take(bytes, || Some(Box::new(HostBytes::pages(bytes).ok()?) as Storage));
+        let (first, is_new) = take(600 << 20).unwrap();
+        assert!(is_new && take(600 << 20).is_none());
+        let address = first.as_ptr();
+        drop(first);
+        let (again, is_new) = take(600 << 20).unwrap();
+        assert_eq!((again.as_ptr(), is_new), (address, false));
+    }
+}
