@@ -1,6 +1,5 @@
 //! Ctrl-C.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -9,13 +8,12 @@ pub const STATUS: u8 = 130;
 const GRACE: Duration = Duration::from_millis(700);
 
 static REQUESTED: AtomicBool = AtomicBool::new(false);
-static WRITING: Mutex<()> = Mutex::new(());
 
 pub fn watch() {
     let _ = ctrlc::set_handler(|| {
         REQUESTED.store(true, Relaxed);
         std::thread::sleep(GRACE);
-        let _no_file_is_open = WRITING.lock();
+        gpuloom::files::abandon_writing();
         // SAFETY: nothing runs after this. `exit` would tear down a compiler or a driver under the
         // thread that is waiting in it.
         #[allow(unsafe_code)]
@@ -27,10 +25,4 @@ pub fn watch() {
 
 pub fn is_requested() -> bool {
     REQUESTED.load(Relaxed)
-}
-
-/// Runs `write` to its end, so that no temporary file is left behind.
-pub fn shield<T>(write: impl FnOnce() -> T) -> T {
-    let _writing = WRITING.lock();
-    write()
 }

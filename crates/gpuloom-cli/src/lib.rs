@@ -4,6 +4,7 @@ mod inspect;
 mod interrupt;
 mod machine;
 mod options;
+mod outputs;
 mod run;
 mod single_kernel;
 mod starter;

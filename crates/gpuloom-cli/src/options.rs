@@ -7,7 +7,7 @@ use gpuloom::{
 use std::path::PathBuf;
 use std::str::FromStr;
 
-/// Runs your own, unmodified OpenCL C over named buffers.
+/// Runs your own, unmodified OpenCL C and GLSL over named buffers and textures.
 #[derive(Parser)]
 #[command(name = "gpuloom", bin_name = "gpuloom", version)]
 pub struct Cli {
@@ -48,10 +48,13 @@ pub struct Input {
     /// [default: $GPULOOM_DEVICE, or auto]
     #[arg(long, value_name = "DEVICE")]
     pub device: Option<String>,
+    /// The size of the textures that state none
+    #[arg(long, value_name = "WxH", value_parser = size)]
+    pub size: Option<[usize; 2]>,
     /// Set a parameter
     #[arg(long, value_name = "NAME=V[,V...]", value_parser = named::<Value>)]
     pub set: Vec<(String, Value)>,
-    /// Start a buffer from a .npy, .bin or .png file
+    /// Start a buffer or texture from a .npy, .bin, .png, .jpg or .exr file
     #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
     pub load: Vec<(String, PathBuf)>,
     /// Look for files and #includes here too
@@ -79,16 +82,23 @@ pub struct SourceFlags {
 }
 
 #[derive(Args)]
-pub struct Run {
-    /// How many frames to run
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub frames: u64,
-    /// Write a buffer to a .npy, .bin or .png file; with %04d in the name, after every frame
+pub struct Saves {
+    /// Write a buffer or texture to a .npy, .bin, .png, .jpg or .exr file; or after every frame, to
+    /// a .gif, an .mp4 or a name with %04d
     #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
     pub save: Vec<(String, PathBuf)>,
     /// Write the totals of launches, builds, allocations and bytes moved, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// How many frames to run
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub frames: u64,
+    #[command(flatten)]
+    pub saves: Saves,
     #[command(flatten)]
     pub input: Input,
     #[command(flatten)]
@@ -114,6 +124,14 @@ fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), 
     Ok((name.into(), value.parse().map_err(|why: T::Err| why.to_string())?))
 }
 
+fn size(text: &str) -> Result<[usize; 2], &'static str> {
+    let sides =
+        || text.split_once(['x', 'X']).map(|(w, h)| Some([w.parse().ok()?, h.parse().ok()?]))?;
+    sides()
+        .filter(|sides| !sides.contains(&0))
+        .ok_or("expected a width and a height, such as 1280x720")
+}
+
 /// The error for flags that a pipeline states for itself.
 pub fn only_for_sources(flags: &str) -> Error {
     Error::new(
@@ -135,6 +153,7 @@ impl Input {
         }
         let mut options = PipelineOptions {
             device: self.device.clone(),
+            size: self.size,
             load: self.load.iter().cloned().collect(),
             include: self.include.clone(),
             ..PipelineOptions::default()

@@ -108,6 +108,19 @@ impl Error {
         self
     }
 
+    pub(crate) fn at_any(self, span: Option<&Span>, label: impl Into<String>) -> Self {
+        match span {
+            Some(span) => self.at(span, label),
+            None => self,
+        }
+    }
+
+    /// The files that its faults are in.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let marks = self.0.faults.iter().flat_map(|fault| &fault.marks);
+        marks.filter_map(|(span, _)| span.file.path.as_deref())
+    }
+
     /// Names the nearest of `known`, or else lists them.
     pub(crate) fn suggest<S: AsRef<str>>(
         self,
@@ -196,6 +209,10 @@ impl Faults {
         result.map_err(|error| self.add(error)).ok()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn finish(self) -> Result<()> {
         self.0.map_or(Ok(()), Err)
     }
@@ -220,4 +237,12 @@ pub(crate) fn quoted_list<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> 
         [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
         _ => names.concat(),
     }
+}
+
+/// What `word` stands for; the error starts with `refusal`.
+pub(crate) fn choose<T: Copy>(refusal: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
+    choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
+        Error::argument(format!("{refusal} `{word}`"))
+            .suggest(word, choices.iter().map(|choice| choice.0))
+    })
 }

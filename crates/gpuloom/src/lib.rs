@@ -1,4 +1,4 @@
-//! Runs your own, unmodified OpenCL C over named buffers, with no host code to write.
+//! Runs your own, unmodified OpenCL C and GLSL over named buffers, with no host code to write.
 //!
 //! There are three ways in, all on one engine:
 //!
@@ -24,18 +24,20 @@ mod text;
 mod workspace;
 
 pub use args::{Arg, Args, InOutBuffer, OutputBuffer};
+pub use backend::gl::{Graphics, GraphicsInfo};
 #[doc(hidden)]
 pub use data::field_type;
 pub use data::{
     Array, ArrayView, ArrayViewMut, DType, Element, Field, Scalar, Shape, StructType, Value, files,
 };
 pub use engine::{
-    AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, Program, Sharing, Stats,
-    Watcher, cache_folder, devices, set_interrupt_check, setup_problems,
+    AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, PassTimes, Program, Sharing,
+    Stats, Watcher, cache_folder, devices, graphics_info, set_interrupt_check, setup_problems,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use half::f16;
-pub use pipeline::{Pipeline, PipelineOptions, PipelineSource};
+pub use pipeline::{Control, Pipeline, PipelineOptions, PipelineSource, Snapshot};
+pub use plan::gl::Camera;
 pub use plan::{Driver, Filter, Grid, Local, Params, Sampler, Wrap, round_up};
 pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
 pub use task::{Outputs, ParallelTask, TaskOptions};

@@ -2,13 +2,14 @@
 #![allow(unsafe_code)]
 
 pub mod cuda;
+pub mod gl;
 pub mod opencl;
 mod stage;
 
 pub use stage::{Stage, copy_for_the_bus};
 
 use crate::data::Storage;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::{BufferId, Command, ImageFormat, Place};
 use std::any::Any;
 use std::ops::Range;
@@ -25,7 +26,9 @@ pub trait Backend: Send + Sync {
     /// Memory with unknown contents, or `None` if the device has run out. This may queue work.
     fn allocate(&self, bytes: usize) -> Result<Option<Memory>>;
 
-    fn allocate_image(&self, format: &ImageFormat) -> Result<Memory>;
+    fn allocate_image(&self, _format: &ImageFormat) -> Result<Memory> {
+        Err(Error::device("images need OpenCL"))
+    }
 
     /// Host memory that the bus reaches at full speed.
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage>;
@@ -41,13 +44,21 @@ pub trait Backend: Send + Sync {
     ///
     /// # Safety
     /// `start` and `memory` are those of one [`Backend::lend`].
-    unsafe fn recall(&self, memory: &Memory, start: *mut u8) -> Result<()>;
+    unsafe fn recall(&self, _memory: &Memory, _start: *mut u8) -> Result<()> {
+        Ok(())
+    }
 
     /// Queues a copy from the host.
     ///
     /// # Safety
     /// `source` stays valid and unchanged until the queue has passed this point.
     unsafe fn write(&self, target: &Memory, offset: usize, source: &[u8]) -> Result<()>;
+
+    /// [`Backend::write`], and a wait for it.
+    fn write_now(&self, target: &Memory, offset: usize, source: &[u8]) -> Result<()> {
+        // SAFETY: the queue finishes before `source` is given back.
+        unsafe { self.write(target, offset, source) }.and(self.finish())
+    }
 
     /// Queues a copy to the host.
     ///
@@ -73,6 +84,23 @@ pub trait Backend: Send + Sync {
     /// Queues commands, all of which are for this driver. `recurs` says that a loop sent them.
     fn submit(&self, commands: &[Command], memories: &dyn Memories, recurs: bool) -> Result<()>;
 
+    /// Makes a buffer of the OpenGL context that is current known to this driver.
+    fn share_gl_buffer(&self, _name: u32) -> Result<GlShare> {
+        Err(Error::device("the driver shares nothing with OpenGL"))
+    }
+
+    /// Queues a copy between `own` and such a buffer, in order with OpenGL's work.
+    fn copy_gl_buffer(
+        &self,
+        _share: &GlShare,
+        _own: &Memory,
+        _way: Way,
+        _bytes: usize,
+        _finish_gl: &dyn Fn(),
+    ) -> Result<()> {
+        Err(Error::device("the driver shares nothing with OpenGL"))
+    }
+
     /// Says that other libraries now hold memory that this queue works on.
     fn expose(&self) {}
 
@@ -84,6 +112,15 @@ pub trait Backend: Send + Sync {
 
 pub type Visitor<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<()>;
 
+/// A driver's own object for an OpenGL buffer. It is dropped where that buffer's context is current.
+pub type GlShare = Box<dyn Any + Send>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    ToGl,
+    FromGl,
+}
+
 pub trait Fence: Send + Sync {
     fn is_passed(&self) -> Result<bool>;
 
@@ -91,7 +128,7 @@ pub trait Fence: Send + Sync {
 }
 
 /// Where the buffers that commands name are.
-pub trait Memories {
+pub trait Memories: Sync {
     fn get(&self, buffer: BufferId, place: Place) -> Result<&Memory>;
 }
 

@@ -151,6 +151,16 @@ impl Value {
         })
     }
 
+    /// Appends the items of lists nested up to `depth` deep.
+    pub(crate) fn flatten(&self, depth: usize, flat: &mut Vec<Value>) {
+        match self {
+            Value::List(items) if depth > 0 => {
+                items.iter().for_each(|item| item.flatten(depth - 1, flat))
+            }
+            _ => flat.push(self.clone()),
+        }
+    }
+
     /// This number in every place of an element of type `dtype`; any other value as it is.
     pub(crate) fn spread(&self, dtype: &DType) -> Value {
         let copies = |count, item: Value| Value::List(vec![item; count]);

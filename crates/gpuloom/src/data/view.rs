@@ -254,6 +254,18 @@ impl<'a, T: Element> From<&'a mut [T]> for ArrayViewMut<'a> {
 }
 
 impl ArrayView<'_> {
+    /// With its first axis reversed.
+    pub(crate) fn flipped(mut self) -> Self {
+        if let (Some(&len @ 1..), Some(stride)) =
+            (self.strided.shape.first(), self.strided.strides.first_mut())
+        {
+            self.strided.origin =
+                self.strided.origin.wrapping_add_signed(*stride * (len as isize - 1));
+            *stride = -*stride;
+        }
+        self
+    }
+
     /// For [`ArrayView::strided`]: the origin and the length of the fewest bytes that hold such an
     /// array.
     pub fn extent(dtype: &DType, shape: &Shape, strides: &[isize]) -> (usize, usize) {

@@ -8,7 +8,7 @@ use crate::data::{
     Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Mismatch, Shape, Strided,
 };
 use crate::error::{Error, Result};
-use crate::plan::{BufferId, Place, Resource, Typing};
+use crate::plan::{BufferId, Driver, Place, Resource, Typing};
 
 impl Engine {
     /// Creates or replaces a buffer of zeros.
@@ -18,26 +18,37 @@ impl Engine {
 
     /// If there is no room for one, none is made.
     pub fn create_all(&mut self, buffers: Vec<(&str, Resource)>) -> Result<()> {
-        let link = self.links.get(self.last_driver)?;
-        let allocate = |(name, resource): &(&str, Resource)| match resource.device_bytes() {
-            0 => Ok(None),
-            bytes => link.allocate(bytes, &|| format!("buffer `{name}`")).map(Some),
+        // OpenGL's may be wanted as a buffer or as a texture, and wait for the plan that says.
+        let allocate = |(name, resource): &(&str, Resource)| match (
+            resource.device_bytes(),
+            self.home_of(resource),
+        ) {
+            (0, _) | (_, Driver::OpenGl) => Ok(None),
+            (bytes, driver) => {
+                let memory =
+                    self.links.get(driver)?.allocate(bytes, &|| format!("buffer `{name}`"))?;
+                Ok(Some((Place::Device(driver), memory)))
+            }
         };
-        let (place, memories) =
-            (link.place(), buffers.iter().map(allocate).collect::<Result<Vec<_>>>()?);
+        let memories = buffers.iter().map(allocate).collect::<Result<Vec<_>>>()?;
         for ((name, resource), memory) in buffers.into_iter().zip(memories) {
             let buffer = self.define(name, resource);
             memory
                 .into_iter()
-                .for_each(|memory| self.store.add(buffer, place, Backing::Pooled(memory)));
+                .for_each(|(place, memory)| self.store.add(buffer, place, Backing::Pooled(memory)));
         }
         Ok(())
     }
 
     pub fn check_size(&self, name: &str, resource: &Resource) -> Result<()> {
         self.links
-            .get(self.last_driver)?
+            .get(self.home_of(resource))?
             .check_size(resource.device_bytes(), &|| format!("buffer `{name}`"))
+    }
+
+    /// Where a buffer's contents go when they are nowhere yet.
+    pub(super) fn home_of(&self, resource: &Resource) -> Driver {
+        resource.home.unwrap_or(self.last_driver)
     }
 
     pub(super) fn define(&mut self, name: &str, resource: Resource) -> BufferId {
@@ -135,7 +146,9 @@ impl Engine {
         }
         let driver = match is_whole && !self.is_exported(buffer) {
             true => {
-                self.provide(buffer, Place::Device(self.last_driver)).map(|()| self.last_driver)?
+                let driver = self.home_of(resource);
+                self.provide(buffer, Place::Device(driver))?;
+                self.carry_out(Vec::new(), buffer, Place::Device(driver)).map(|()| driver)?
             }
             false => self.bring_to_a_driver(buffer)?,
         };

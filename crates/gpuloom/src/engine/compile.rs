@@ -122,7 +122,10 @@ impl Toolchain {
     }
 
     pub(super) fn load(&self, source: &Source) -> Result<Program> {
-        let mut source = self.expand(source)?;
+        self.build(self.expand(source)?)
+    }
+
+    pub(super) fn build(&self, mut source: Expanded) -> Result<Program> {
         // NVIDIA's compiler allows recursion all the same; PoCL's crashes on it.
         let allows_recursion = || {
             matches!(
@@ -146,7 +149,7 @@ impl Toolchain {
             (Device::Cuda(gpu), binary) => {
                 cuda::load(gpu, binary.as_deref().unwrap_or_default(), &source.kernels)?
             }
-            (Device::OpenCl(_), _) => Vec::new(),
+            _ => Vec::new(),
         }
         .into_iter();
         let unit = Arc::new(unit);

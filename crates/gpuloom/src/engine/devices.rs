@@ -1,6 +1,6 @@
 //! Lists the machine's devices, and chooses one.
 
-use crate::backend::{cuda, opencl};
+use crate::backend::{cuda, gl, opencl};
 use crate::error::{Error, Result};
 use crate::plan::Driver;
 use std::cmp::Reverse;
@@ -93,11 +93,50 @@ pub(super) enum Device {
     OpenCl(&'static opencl::Device),
     /// OpenCL is started only when a source has to be compiled, or a kernel falls back to it.
     Cuda(&'static cuda::Device),
+    /// None has been chosen, since there are only shaders to run.
+    Absent,
 }
 
 impl Device {
     pub fn driver(self) -> Driver {
-        if matches!(self, Device::Cuda(_)) { Driver::Cuda } else { Driver::OpenCl }
+        match self {
+            Device::OpenCl(_) => Driver::OpenCl,
+            Device::Cuda(_) => Driver::Cuda,
+            Device::Absent => Driver::OpenGl,
+        }
+    }
+
+    /// OpenGL on the same device, where there is one. A CPU that was not `asked_for` is only the
+    /// best that OpenCL has, and OpenGL may have a GPU.
+    pub fn graphics(self, asked_for: bool) -> Result<gl::Graphics> {
+        let (is_gpu, uuid) = match self {
+            Device::Cuda(gpu) => (true, Some(gpu.uuid)),
+            Device::OpenCl(device) => (device.is_gpu, device.uuid),
+            Device::Absent => (false, None),
+        };
+        let graphics = gl::open(match uuid.filter(|_| is_gpu) {
+            Some(uuid) => gl::Wish::Gpu(uuid),
+            None if asked_for && !is_gpu => gl::Wish::Software,
+            None => gl::Wish::Fastest,
+        })?;
+        if let (Device::OpenCl(device), Some(handles)) = (self, graphics.lasting_handles())
+            && super::handover::is_sharing_allowed()
+        {
+            device.prepare_gl_sharing(handles);
+        }
+        Ok(graphics)
+    }
+
+    /// Says once if shaders run on the CPU beside kernels on a GPU.
+    pub fn compare_with(self, graphics: &gl::GraphicsInfo) {
+        static SAID: Once = Once::new();
+        if graphics.is_software
+            && matches!(self, Device::Cuda(_) | Device::OpenCl(opencl::Device { is_gpu: true, .. }))
+        {
+            SAID.call_once(|| {
+                eprintln!("gpuloom: shaders run on the CPU ({graphics}), because the GPU's EGL driver was not found")
+            });
+        }
     }
 
     /// Whether the two are one physical device.
@@ -112,6 +151,7 @@ impl Device {
         let is_this = |device: &opencl::Device| match self {
             Device::OpenCl(this) => std::ptr::eq(this, device),
             Device::Cuda(gpu) => device.uuid == Some(gpu.uuid),
+            Device::Absent => false,
         };
         let missing = || unusable_gpu().unwrap_or(Error::device("OpenCL doesn't list this GPU"));
         OPENCL.iter().position(is_this).ok_or_else(missing)
@@ -137,9 +177,26 @@ impl Device {
     }
 }
 
-pub(super) fn choose(request: Option<&str>) -> Result<Device> {
+/// In lower case; `None` means `GPULOOM_DEVICE`.
+fn spelt_out(request: Option<&str>) -> String {
     let from_environment = || std::env::var("GPULOOM_DEVICE").unwrap_or_default();
-    let request = request.map_or_else(from_environment, String::from).trim().to_lowercase();
+    request.map_or_else(from_environment, String::from).trim().to_lowercase()
+}
+
+/// Whether `request` is for something in particular.
+pub(super) fn is_particular(request: Option<&str>) -> bool {
+    !matches!(&*spelt_out(request), "" | "auto")
+}
+
+/// What would run shaders beside kernels on `device`, or why nothing can.
+pub fn graphics_info(device: Option<&str>) -> Result<gl::GraphicsInfo> {
+    let is_particular = is_particular(device);
+    let chosen = if is_particular { choose(device)? } else { Device::Absent };
+    Ok(chosen.graphics(is_particular)?.info().clone())
+}
+
+pub(super) fn choose(request: Option<&str>) -> Result<Device> {
+    let request = spelt_out(request);
     let (driver, wish) = match request.split_once(':').unwrap_or((&request, "")) {
         ("opencl", wish) => (Some(Driver::OpenCl), wish),
         ("cuda", wish) => (Some(Driver::Cuda), wish),

@@ -182,6 +182,7 @@ impl Engine {
         view: Option<&DType>,
         sharing: Sharing,
     ) -> Result<DeviceArray> {
+        self.choose_device()?;
         let (buffer, driver) = (self.resources.id(name)?, self.driver());
         let strided = match view {
             Some(view) => Strided::dense(view.clone(), self.view_shape(name, view)?),
@@ -207,7 +208,7 @@ impl Engine {
     pub fn cuda_ordinal(&self) -> Option<i32> {
         match self.links.device {
             Device::Cuda(gpu) => Some(gpu.ordinal),
-            Device::OpenCl(_) => None,
+            _ => None,
         }
     }
 

@@ -19,6 +19,11 @@ pub(super) fn interrupted() -> Error {
     Error::new(ErrorKind::Interrupted, "the run was interrupted")
 }
 
+/// For loops outside the engine, whose rounds are too short for it to ask.
+pub(crate) fn check_for_interrupt() -> Result<()> {
+    if CHECK.get().is_some_and(|check| check()) { Err(interrupted()) } else { Ok(()) }
+}
+
 /// Calls the check when it is due.
 pub(super) struct Poll {
     check: fn() -> bool,

@@ -6,7 +6,7 @@ use super::devices::Device;
 use super::pool::{DevicePool, HostPool, Retired, size_class};
 use super::timeline::Timeline;
 use super::transfer::Ring;
-use crate::backend::{Backend, Memories, Memory, cuda, opencl};
+use crate::backend::{Backend, Memories, Memory, cuda, gl, opencl};
 use crate::data::{HostBytes, Storage};
 use crate::error::{Error, Result};
 use crate::plan::{BufferId, Command, Driver, Pattern, Place};
@@ -17,17 +17,19 @@ use std::sync::{Arc, OnceLock, Weak};
 /// Opened when they are first needed.
 pub(super) struct Links {
     pub device: Device,
-    opencl: OnceLock<Link>,
-    cuda: OnceLock<Link>,
+    /// Set before OpenGL's link is asked for.
+    pub graphics: Option<gl::Graphics>,
+    /// By driver.
+    links: [OnceLock<Link>; 3],
 }
 
 impl Links {
     pub fn new(device: Device) -> Links {
-        Links { device, opencl: OnceLock::new(), cuda: OnceLock::new() }
+        Links { device, graphics: None, links: <_>::default() }
     }
 
     pub fn get(&self, driver: Driver) -> Result<&Link> {
-        let slot = if driver == Driver::Cuda { &self.cuda } else { &self.opencl };
+        let slot = &self.links[driver as usize];
         if let Some(link) = slot.get() {
             return Ok(link);
         }
@@ -35,7 +37,15 @@ impl Links {
             (Driver::Cuda, Device::Cuda(gpu)) => {
                 (Box::new(cuda::Queue::new(gpu)?), std::ptr::from_ref(gpu).addr(), gpu.memory)
             }
-            (Driver::Cuda, Device::OpenCl(_)) => {
+            (Driver::OpenGl, _) => {
+                let graphics = self
+                    .graphics
+                    .as_ref()
+                    .ok_or_else(|| Error::device("OpenGL is not in use here"))?;
+                // OpenGL doesn't tell its memory; this only bounds the idle pool.
+                (Box::new(gl::Queue::new(graphics)), graphics.key(), 1 << 30)
+            }
+            (Driver::Cuda, _) => {
                 return Err(Error::device("CUDA is not in use here"));
             }
             (Driver::OpenCl, _) => {
@@ -51,7 +61,7 @@ impl Links {
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Link> {
-        self.cuda.get().into_iter().chain(self.opencl.get())
+        self.links.iter().filter_map(OnceLock::get)
     }
 }
 
@@ -63,6 +73,7 @@ pub(super) struct Link {
     pub counts: Counts,
     /// The kernels that transpose; `None` if they don't build.
     pub turning: OnceLock<Option<Program>>,
+    pub why_not_shared: OnceLock<Option<String>>,
 }
 
 #[derive(Default)]
@@ -121,6 +132,7 @@ impl Link {
             shared,
             counts: Counts::default(),
             turning: OnceLock::new(),
+            why_not_shared: OnceLock::new(),
         }
     }
 
@@ -153,7 +165,7 @@ impl Link {
         let memory = match self.backend().allocate(class)? {
             Some(memory) => Some(memory),
             None => {
-                // Both drivers draw on the same memory.
+                // The drivers draw on the same memory.
                 let all: Vec<_> =
                     SHARED.lock().iter().filter_map(|shared| shared.1.upgrade()).collect();
                 all.iter().for_each(|shared| shared.memory.trim(None));
@@ -163,10 +175,11 @@ impl Link {
         self.timeline.advance(1);
         let full =
             || Error::device(format!("the device has no room for the {bytes} bytes of {}", what()));
-        memory
-            .map(Arc::new)
-            .ok_or_else(full)
-            .inspect(|_| _ = self.counts.allocations.fetch_add(1, Relaxed))
+        memory.map(Arc::new).ok_or_else(full).inspect(|_| self.count_allocation())
+    }
+
+    pub fn count_allocation(&self) {
+        self.counts.allocations.fetch_add(1, Relaxed);
     }
 
     /// Takes back memory from [`Link::allocate`]; queued work may still be using it.

@@ -5,11 +5,15 @@ mod cache;
 mod call;
 mod compile;
 mod devices;
+mod executor;
 mod foreign;
+mod handover;
 mod interrupt;
 mod link;
 mod pool;
 mod run;
+mod shaders;
+mod snapshot;
 mod store;
 mod timeline;
 mod transfer;
@@ -19,23 +23,30 @@ pub use cache::cache_folder;
 pub(crate) use call::Passed;
 pub(crate) use compile::Toolchain;
 pub use compile::{KernelInfo, Program};
-pub use devices::{DeviceInfo, DeviceKind, devices, setup_problems};
+pub use devices::{DeviceInfo, DeviceKind, devices, graphics_info, setup_problems};
+pub use executor::PassTimes;
 pub use foreign::{AnyArray, DeviceArray, Sharing};
+pub(crate) use interrupt::check_for_interrupt;
 pub use interrupt::set_interrupt_check;
 pub use run::Watcher;
+pub(crate) use shaders::{BuiltShader, ShaderSource};
 pub use timeline::Event;
 
+use crate::backend::gl::Graphics;
 use crate::error::Result;
+use crate::plan::gl::View;
 use crate::plan::{Driver, Resources};
 use crate::source::Source;
+use devices::Device;
 use link::Links;
+use shaders::Stages;
 use store::Store;
 
 /// Running totals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Kernel launches, as written.
+    /// Kernel launches and OpenGL passes, as written.
     pub launches: u64,
     /// Programs built, whether by the compiler or from the disk cache.
     pub builds: u64,
@@ -50,6 +61,11 @@ pub struct Stats {
 pub(crate) struct Engine {
     pub resources: Resources,
     pub toolchain: Toolchain,
+    pub view: View,
+    /// While it is there, passes run one at a time and add to it.
+    pub times: Option<PassTimes>,
+    /// Whether the user named the device.
+    is_particular: bool,
     /// Before `links`, so that memory is freed while its queue exists.
     store: Store,
     links: Links,
@@ -62,26 +78,98 @@ pub(crate) struct Engine {
 impl Engine {
     /// `None` means `GPULOOM_DEVICE`, or else `auto`.
     pub fn open(device: Option<&str>) -> Result<Engine> {
-        let device = devices::choose(device)?;
+        let mut engine = Engine::open_lazily(device, None)?;
+        engine.choose_device().map(|()| engine)
+    }
+
+    /// An engine that starts no driver for kernels until it meets one, unless a device is named.
+    pub fn open_lazily(request: Option<&str>, graphics: Option<Graphics>) -> Result<Engine> {
+        let is_particular = devices::is_particular(request);
+        let device = if is_particular { devices::choose(request)? } else { Device::Absent };
+        let mut links = Links::new(device);
+        links.graphics = graphics;
         Ok(Engine {
             resources: Resources::default(),
             toolchain: Toolchain::new(device),
+            view: View::default(),
+            times: None,
+            is_particular,
             store: Store::default(),
-            links: Links::new(device),
+            links,
             last_driver: device.driver(),
             launches: 0,
             builds: 0,
         })
     }
 
-    pub fn load(&mut self, source: &Source) -> Result<Program> {
-        let program = self.toolchain.load(source)?;
-        self.builds += 1;
-        Ok(program)
+    /// Makes sure that there is a device for kernels.
+    pub fn choose_device(&mut self) -> Result<()> {
+        if let Device::Absent = self.links.device {
+            let device = devices::choose(Some("auto"))?;
+            (self.links.device, self.toolchain, self.last_driver) =
+                (device, Toolchain::new(device), device.driver());
+        }
+        Ok(())
     }
 
+    /// Starts OpenGL, on the device of the kernels if there is one by now.
+    pub fn start_graphics(&mut self) -> Result<Graphics> {
+        let known = self.links.graphics.clone();
+        let graphics = known.map_or_else(|| self.links.device.graphics(self.is_particular), Ok)?;
+        self.links.device.compare_with(graphics.info());
+        Ok(self.links.graphics.insert(graphics).clone())
+    }
+
+    pub fn graphics(&self) -> Option<&Graphics> {
+        self.links.graphics.as_ref()
+    }
+
+    pub fn load(&mut self, source: &Source) -> Result<Program> {
+        self.load_again(source, std::iter::empty())
+    }
+
+    /// Gives back the one of `earlier` that has the same text, if there is one.
+    pub fn load_again<'a>(
+        &mut self,
+        source: &Source,
+        mut earlier: impl Iterator<Item = &'a Program>,
+    ) -> Result<Program> {
+        let source = self.toolchain.expand(source)?;
+        if let Some(same) = earlier.find(|program| program.source().is_same_as(&source)) {
+            return Ok(same.clone());
+        }
+        self.toolchain.build(source).inspect(|_| self.builds += 1)
+    }
+
+    /// [`Self::load_again`] for shaders.
+    pub fn load_shader<'a>(
+        &mut self,
+        source: &ShaderSource,
+        earlier: impl Iterator<Item = &'a BuiltShader>,
+    ) -> Result<BuiltShader> {
+        let graphics = self.start_graphics()?;
+        let stages = Stages::read(&graphics, source)?;
+        stages
+            .find(source, earlier)
+            .map_or_else(|| stages.build(&graphics, source).inspect(|_| self.builds += 1), Ok)
+    }
+
+    /// The name and the text for the compiler of each shader in `source`.
+    pub fn expand_shader(&mut self, source: &ShaderSource) -> Result<Vec<(String, String)>> {
+        Ok(Stages::read(&self.start_graphics()?, source)?.texts(source).collect())
+    }
+
+    /// Why buffers go through the host between `driver` and OpenGL, if they do.
+    pub fn why_not_shared(&self, driver: Driver) -> Result<Option<&str>> {
+        self.links.why_not_shared(driver)
+    }
+
+    /// The device for kernels; with only shaders, the one that kernels would get.
     pub fn device(&self) -> Result<DeviceInfo> {
-        self.links.device.info()
+        match self.links.device {
+            Device::Absent => devices::choose(Some("auto"))?.info(),
+            device => device.info(),
+        }
     }
 
     pub fn driver(&self) -> Driver {

@@ -1,41 +1,34 @@
-//! Runs steps: binds them, provides their memory, and feeds the planner's batches to the drivers.
+//! Runs steps: binds them, provides their memory, and has them carried out.
 
 use super::Engine;
-use super::interrupt::{Poll, interrupted};
-use super::link::Links;
-use super::store::{Backing, Store};
+use super::executor::{Executor, Pace, execute};
+use super::store::Backing;
 use super::timeline::Event;
 use super::transfer::blame;
-use crate::backend::Memories;
-use crate::data::{Array, ArrayView, Layout, Scalar, Strided};
+use crate::backend::gl::Texture;
 use crate::error::{Error, Result};
+use crate::plan::gl::TextureFormat;
 use crate::plan::{
     self, Action, BufferId, Command, Driver, Params, Place, Plan, Resource, Resources, Rounds,
-    Scope, Sink, Step,
+    Scope, Step,
 };
 use std::ops::ControlFlow;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 /// Called now and then during a long run, with the fraction that is done. `Break` stops the run,
 /// with an `Interrupted` error, at the end of a round of its innermost long loop.
 pub type Watcher<'a> = &'a mut dyn FnMut(f64) -> ControlFlow<()>;
 
-/// Batches in flight: enough that the device never waits for the host.
-const BATCHES_AHEAD: usize = 3;
-/// Launches outside a loop are fenced in groups of this many. It has many divisors, so that a
-/// caller's own loop makes the same group again and again.
-const EAGER_BATCH: usize = 120;
-/// Few sizes, so that batches recur.
-const BATCH_SIZES: [usize; 4] = [512, 64, 8, 1];
-/// A batch should end within this time, so that progress shows and Ctrl-C works.
-const BATCH_TIME: Duration = Duration::from_millis(20);
-
 impl Engine {
     /// The plan for `steps`, and the driver that it runs on. No buffer changes.
     pub fn bind(&mut self, steps: &[Step], params: &Params) -> Result<(Plan, Driver)> {
         let driver = self.load_kernels(steps)?;
-        Ok((plan::bind(steps, Scope { resources: &self.resources, params, driver })?, driver))
+        Ok((
+            plan::bind(
+                steps,
+                Scope { resources: &self.resources, params, view: &self.view, driver },
+            )?,
+            driver,
+        ))
     }
 
     /// Finds the faults in `steps`, with other buffers than the engine's if those are given.
@@ -46,8 +39,16 @@ impl Engine {
         buffers: Option<&Resources>,
     ) -> Result<()> {
         let driver = self.load_kernels(steps)?;
-        plan::bind(steps, Scope { resources: buffers.unwrap_or(&self.resources), params, driver })
-            .map(drop)
+        plan::bind(
+            steps,
+            Scope {
+                resources: buffers.unwrap_or(&self.resources),
+                params,
+                view: &self.view,
+                driver,
+            },
+        )
+        .map(drop)
     }
 
     /// Chooses the driver for `steps`, and makes sure that their kernels are in it.
@@ -85,22 +86,19 @@ impl Engine {
         watcher: Option<Watcher>,
     ) -> Result<Event> {
         self.settle(std::mem::take(&mut plan.settled), driver)?;
-        plan.needs.iter().try_for_each(|&(buffer, place)| self.provide(buffer, place))?;
+        for needs in plan.needs.chunk_by(|a, b| a.0 == b.0) {
+            self.provide_all(needs[0].0, needs.iter().map(|need| need.1))?;
+        }
         self.last_driver = driver;
         // Another library may use these at any time, so between plans they are always in CUDA.
         let needed = plan.needs.iter().map(|need| need.0);
         let exported: Vec<_> =
             needed.filter(|&buffer| driver == Driver::OpenCl && self.is_exported(buffer)).collect();
-        let pace = rounds.map(|rounds| Pace {
-            rounds,
-            since: Instant::now(),
-            position: None,
-            passed: 0,
-            poll: Poll::start(),
-        });
+        let pace = rounds.map(Pace::new);
         let watcher = watcher.map(|watcher| (watcher as Watcher, plan.commands()));
         let (links, store, launches) = (&self.links, &self.store, &mut self.launches);
-        let mut executor = Executor { links, store, launches, driver, pace, watcher };
+        let mut executor =
+            Executor { links, store, launches, pace, watcher, times: self.times.as_mut() };
         let ran = plan::schedule(&plan, &mut self.resources, &mut executor);
         for buffer in exported {
             self.bring(buffer, Driver::Cuda)?;
@@ -116,8 +114,7 @@ impl Engine {
     }
 
     pub(super) fn describe(&self, buffer: BufferId) -> String {
-        let slot = self.resources.slots().find(|&slot| self.resources.buffer(slot) == buffer);
-        format!("buffer `{}`", slot.map_or("", |slot| self.resources.name(slot)))
+        format!("buffer `{}`", self.resources.name_of(buffer))
     }
 
     /// Gives buffers their device types, converting what they hold: all of them, or none.
@@ -160,6 +157,21 @@ impl Engine {
         Ok(())
     }
 
+    /// Makes sure that `buffer` has memory in `places`, and wherever it passes on the way there.
+    pub(super) fn provide_all(
+        &mut self,
+        buffer: BufferId,
+        places: impl Iterator<Item = Place> + Clone,
+    ) -> Result<()> {
+        places.clone().try_for_each(|place| self.provide(buffer, place))?;
+        let mut all = places.chain(self.resources[buffer].current.iter().copied());
+        let texture = all.clone().find(|place| matches!(place, Place::Texture(_)));
+        match texture.is_some_and(|texture| all.any(|place| place != texture)) {
+            true => self.provide(buffer, Place::GL),
+            false => Ok(()),
+        }
+    }
+
     /// Makes sure that `buffer` has memory at `place`, and no longer waits on the host.
     pub(super) fn provide(&mut self, buffer: BufferId, place: Place) -> Result<()> {
         let Some(driver) = place.driver().filter(|_| self.store.find(buffer, place).is_none())
@@ -174,6 +186,17 @@ impl Engine {
             return Ok(());
         }
         let link = self.links.get(driver)?;
+        if let (Place::Texture(texel), Some(graphics)) = (place, &self.links.graphics) {
+            let format =
+                TextureFormat::of(&self.resources[buffer], Some(texel)).map_err(Error::argument)?;
+            self.store.add(
+                buffer,
+                place,
+                Backing::Unpooled(Texture::allocate(graphics, format)?.into()),
+            );
+            link.count_allocation();
+            return Ok(());
+        }
         let memory =
             link.allocate(self.resources[buffer].device_bytes(), &|| self.describe(buffer))?;
         let held = self.store.held(buffer);
@@ -189,119 +212,31 @@ impl Engine {
     /// Brings a buffer's contents to a driver's own memory: where they are, if they are in one.
     pub(super) fn bring_to_a_driver(&mut self, buffer: BufferId) -> Result<Driver> {
         let mut drivers = self.resources[buffer].current.iter().filter_map(|place| place.driver());
-        let driver = drivers.next().unwrap_or(self.last_driver);
+        let driver = drivers.next().unwrap_or(self.home_of(&self.resources[buffer]));
         self.bring(buffer, driver).map(|()| driver)
     }
 
     pub(super) fn bring(&mut self, buffer: BufferId, driver: Driver) -> Result<()> {
-        self.provide(buffer, Place::Device(driver))?;
+        self.bring_to(buffer, Place::Device(driver))
+    }
+
+    /// Makes a buffer current in `place`, ready to be copied from there.
+    pub(super) fn bring_to(&mut self, buffer: BufferId, place: Place) -> Result<()> {
+        self.provide_all(buffer, [place].into_iter())?;
         let mut commands = Vec::new();
-        self.resources[buffer].make_current(buffer, Place::Device(driver), &mut commands);
+        self.resources[buffer].make_current(buffer, place, &mut commands);
+        self.carry_out(commands, buffer, place)
+    }
+
+    /// Runs `commands`, and whatever must come before a transfer of `buffer` in `place`.
+    pub(super) fn carry_out(
+        &mut self,
+        mut commands: Vec<Command>,
+        buffer: BufferId,
+        place: Place,
+    ) -> Result<()> {
+        self.resources.hazards.guard(&mut commands);
+        commands.extend(self.resources.hazards.before_transfer(buffer, place));
         execute(&commands, &self.links, &self.store, false)
-    }
-}
-
-/// Hands each run of commands to its driver, and carries buffers between drivers itself.
-fn execute(commands: &[Command], links: &Links, store: &Store, recurs: bool) -> Result<()> {
-    for run in commands.chunk_by(|a, b| a.driver().is_some() && a.driver() == b.driver()) {
-        match (run[0].driver(), &run[0]) {
-            (Some(driver), _) => drop(links.get(driver)?.submit(run, store, recurs)?),
-            (
-                None,
-                &Command::Move {
-                    buffer,
-                    from: from @ Place::Device(source),
-                    to: to @ Place::Device(target),
-                    bytes,
-                },
-            ) => {
-                let strided = Strided::dense(Scalar::U8.into(), bytes.into());
-                let layout = Layout::own(&strided.dtype);
-                let through: Array = links.get(source)?.download_new(
-                    store.get(buffer, from)?,
-                    0,
-                    &layout,
-                    strided,
-                )?;
-                links.get(target)?.upload(
-                    &ArrayView::from(&through),
-                    &layout,
-                    store.get(buffer, to)?,
-                    0,
-                )?;
-            }
-            (None, command) => return Err(Error::device(format!("no driver can do {command:?}"))),
-        }
-    }
-    Ok(())
-}
-
-struct Executor<'a> {
-    links: &'a Links,
-    store: &'a Store,
-    launches: &'a mut u64,
-    driver: Driver,
-    /// `None` outside a loop.
-    pace: Option<Pace<'a>>,
-    /// With the plan's number of commands.
-    watcher: Option<(Watcher<'a>, u64)>,
-}
-
-/// Sizes a loop's batches by how fast the device gets through them. Results don't depend on it.
-struct Pace<'a> {
-    rounds: &'a Rounds,
-    /// When the queue was last seen to move, and where it was then.
-    since: Instant,
-    position: Option<u64>,
-    /// Commands of this run that have ended.
-    passed: u64,
-    poll: Option<Poll>,
-}
-
-impl Pace<'_> {
-    fn observe(&mut self, reached: u64) {
-        let commands = reached.saturating_sub(self.position.unwrap_or(reached));
-        if commands == 0 {
-            return;
-        }
-        let took = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-        (self.position, self.passed) = (Some(reached), self.passed + commands);
-        let fits = |&size: &usize| took.mul_f64(size as f64 / commands as f64) <= BATCH_TIME;
-        let size = BATCH_SIZES.into_iter().find(fits).unwrap_or(1);
-        // Shrinking takes strong evidence, since a new size means new graphs.
-        if size > self.rounds.batch.load(Relaxed) || took > 10 * BATCH_TIME {
-            self.rounds.batch.store(size, Relaxed);
-        }
-    }
-}
-
-impl Sink for Executor<'_> {
-    fn batch_size(&self) -> usize {
-        self.pace.as_ref().map_or(EAGER_BATCH, |pace| pace.rounds.batch.load(Relaxed).max(1))
-    }
-
-    fn submit(&mut self, batch: &[Command]) -> Result<()> {
-        let timeline = &self.links.get(self.driver)?.timeline;
-        if let Some(pace) = &mut self.pace {
-            pace.position.get_or_insert_with(|| timeline.advance(0));
-        }
-        execute(batch, self.links, self.store, self.pace.is_some())?;
-        *self.launches += batch.iter().filter(|c| matches!(c, Command::Launch(_))).count() as u64;
-        if timeline.unfenced() >= self.batch_size().min(EAGER_BATCH) as u64 {
-            // A loop's batches are sized to be short.
-            timeline.throttle(BATCHES_AHEAD, self.pace.is_none())?;
-        }
-        let Some(pace) = &mut self.pace else { return Ok(()) };
-        pace.observe(timeline.reached());
-        pace.poll.iter_mut().try_for_each(Poll::check)?;
-        match &mut self.watcher {
-            Some((watch, total)) => {
-                match watch((pace.passed as f64 / (*total).max(1) as f64).min(1.0)) {
-                    ControlFlow::Break(()) => Err(interrupted()),
-                    ControlFlow::Continue(()) => Ok(()),
-                }
-            }
-            None => Ok(()),
-        }
     }
 }

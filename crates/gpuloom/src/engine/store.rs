@@ -20,7 +20,7 @@ pub(super) struct Held {
 
 pub(super) enum Backing {
     Pooled(Arc<Memory>),
-    /// An image, which OpenCL keeps while it is in use, or memory that is lent for one call.
+    /// An image or a texture, which its driver keeps while it is in use, or memory that is lent.
     Unpooled(Arc<Memory>),
 }
 

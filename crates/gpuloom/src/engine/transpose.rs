@@ -32,7 +32,10 @@ impl Link {
     ) -> Result<bool> {
         let (size, bytes) = (layout.record_bytes(), layout.device_bytes(in_order.shape()));
         let &[columns, rows] = &in_order.shape()[..] else { return Ok(false) };
-        let Some(program) = (bytes >= SMALLEST).then(|| self.turning_kernels()).flatten() else {
+        let Some(program) = (bytes >= SMALLEST && self.driver != Driver::OpenGl)
+            .then(|| self.turning_kernels())
+            .flatten()
+        else {
             return Ok(false);
         };
         let kernel = &program.compiled()[size.ilog2() as usize];

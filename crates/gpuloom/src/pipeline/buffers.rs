@@ -1,32 +1,76 @@
-//! A pipeline's buffers: their types, shapes and first contents.
+//! A pipeline's buffers and textures: their types, shapes and first contents.
 
+use super::description::Description;
 use super::folders::Folders;
 use super::json::{Json, Node};
 use super::parameters;
-use crate::data::threads::spread;
-use crate::data::{Array, ArrayView, Conversion, DType, Layout, Scalar, Shape, Value, files};
+use super::random::random;
+use super::textures::{self, TextureSpec};
+use crate::data::files::{self, RowZero};
+use crate::data::{Array, DType, Layout, Scalar, Shape, Value};
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Faults, Result};
-use crate::plan::{Params, Resource, Typing, fill_pattern};
-use rand::{RngExt, SeedableRng};
+use crate::plan::{Params, Resource, Sampler, Typing, fill_pattern};
 use std::path::Path;
+use std::sync::Arc;
 
-pub(super) struct BufferSpec {
-    element: DType,
-    shape: Node,
+pub(super) struct ResourceSpec {
+    /// What decides its contents, for a reload to compare.
+    pub declaration: String,
+    kind: Kind,
     init: Option<Node>,
 }
 
-/// What a buffer starts with.
+enum Kind {
+    Buffer {
+        element: DType,
+        shape: Node,
+    },
+    Texture(TextureSpec),
+    /// A mesh's.
+    Given(Arc<Array>),
+}
+
+/// What a resource starts with.
 pub(super) enum Contents {
     Zeros,
     Repeated(Value),
-    Whole(Array),
+    Whole(Arc<Array>),
 }
 
-impl BufferSpec {
+impl ResourceSpec {
+    pub fn texture(node: &Node, description: &Description, faults: &mut Faults) -> Result<Self> {
+        let fields = node.fields("a texture", &textures::KEYS, faults)?;
+        let texture = TextureSpec::read(
+            &fields,
+            &description.folders,
+            description.size(&description.params()).ok(),
+        )?;
+        let declaration = ["format", "size", "init"]
+            .map(|key| fields.get(key).map(Node::spelt).unwrap_or_default())
+            .join(" ");
+        Ok(ResourceSpec {
+            declaration: declaration.trim().into(),
+            kind: Kind::Texture(texture),
+            init: fields.get("init").cloned(),
+        })
+    }
+
+    /// For a name that a pass renders to, and nothing declares.
+    pub fn target() -> Self {
+        ResourceSpec {
+            declaration: String::new(),
+            kind: Kind::Texture(TextureSpec::default()),
+            init: None,
+        }
+    }
+
+    pub fn given(array: Array) -> Self {
+        ResourceSpec { declaration: String::new(), kind: Kind::Given(array.into()), init: None }
+    }
+
     /// `None` if its type is unknown, but may be in a program that failed to build.
-    pub fn read(
+    pub fn buffer(
         node: &Node,
         programs: &[Program],
         all_built: bool,
@@ -56,30 +100,64 @@ impl BufferSpec {
                 return Err(unknown.at(&type_node.span, "").suggest(name, usual.chain(own)));
             }
         };
-        Ok(Some(BufferSpec { element, shape, init: fields.get("init").cloned() }))
+        let (declaration, init) = (node.spelt(), fields.get("init").cloned());
+        Ok(Some(ResourceSpec { declaration, kind: Kind::Buffer { element, shape }, init }))
     }
 
-    pub fn resource(&self, params: &Params) -> Result<Resource> {
-        let (shape, dtype) =
-            parameters::sizes(&self.shape, params)?.absorb(self.element.for_host());
-        let layout =
-            Layout::new(&dtype, &shape, &self.element).map_err(|why| self.shape.expected(&why))?;
-        Ok(Resource::with_layout(layout, dtype, shape, Typing::Settled))
+    pub fn is_texture(&self) -> bool {
+        matches!(self.kind, Kind::Texture(_))
+    }
+
+    pub fn noun(&self) -> &'static str {
+        if self.is_texture() { "texture" } else { "buffer" }
+    }
+
+    /// It stays with the name, whatever swaps put there.
+    pub fn sampler(&self) -> Sampler {
+        match &self.kind {
+            Kind::Texture(texture) => texture.sampler,
+            _ => Sampler::default(),
+        }
+    }
+
+    pub fn row_zero(&self) -> RowZero {
+        if self.is_texture() { RowZero::Bottom } else { RowZero::Top }
+    }
+
+    pub fn resource(&self, params: &Params, size: [usize; 2]) -> Result<Resource> {
+        match &self.kind {
+            Kind::Texture(texture) => texture.resource(params, size),
+            Kind::Given(array) => {
+                Ok(Resource::new(array.dtype(), array.shape().clone(), Typing::Settled))
+            }
+            Kind::Buffer { element, shape: node } => {
+                let (shape, dtype) = parameters::sizes(node, params)?.absorb(element.for_host());
+                let layout =
+                    Layout::new(&dtype, &shape, element).map_err(|why| node.expected(&why))?;
+                Ok(Resource::with_layout(layout, dtype, shape, Typing::Settled))
+            }
+        }
     }
 
     pub fn contents(&self, name: &str, resource: &Resource, folders: &Folders) -> Result<Contents> {
+        if let Kind::Given(array) = &self.kind {
+            return Ok(Contents::Whole(array.clone()));
+        }
         let Some(init) = &self.init else { return Ok(Contents::Zeros) };
-        let refuse =
-            |why| Error::pipeline(format!("can't fill buffer `{name}`: {why}")).at(&init.span, "");
+        let whole = |array: Array| Contents::Whole(array.into());
+        let refuse = |why| {
+            Error::pipeline(format!("can't fill {} `{name}`: {why}", self.noun()))
+                .at(&init.span, "")
+        };
         let is_random = |members: &[super::json::Member]| {
             members.iter().any(|m| m.key == "uniform" || m.key == "normal")
         };
         match (&init.json, &resource.dtype) {
-            (Json::Text(_), _) => read_file(name, resource, &folders.find(init)?)
-                .map(Contents::Whole)
+            (Json::Text(_), _) => read_file(name, resource, self.row_zero(), &folders.find(init)?)
+                .map(whole)
                 .map_err(|error| error.with_kind(ErrorKind::Pipeline).at(&init.span, "")),
             (Json::Object(_), DType::Scalar(scalar)) => {
-                random(name, init, *scalar, &resource.shape).map(Contents::Whole)
+                random(name, init, *scalar, &resource.shape).map(whole)
             }
             (Json::Object(members), _) if is_random(members) => {
                 Err(refuse("its elements are structs".into()))
@@ -87,7 +165,7 @@ impl BufferSpec {
             _ => {
                 let value = init.value()?;
                 match whole_list(&value, resource).map_err(refuse)? {
-                    Some(array) => Ok(Contents::Whole(array)),
+                    Some(array) => Ok(whole(array)),
                     None => fill_pattern(resource, &value)
                         .map(|_| Contents::Repeated(value))
                         .map_err(refuse),
@@ -97,8 +175,13 @@ impl BufferSpec {
     }
 }
 
-pub(super) fn read_file(name: &str, resource: &Resource, path: &Path) -> Result<Array> {
-    let array = files::read_like(path, &resource.shape, &resource.dtype)?;
+pub(super) fn read_file(
+    name: &str,
+    resource: &Resource,
+    rows: RowZero,
+    path: &Path,
+) -> Result<Array> {
+    let array = files::read_like(path, &resource.shape, &resource.dtype, rows)?;
     check_shape(name, resource, array.shape(), &format!("`{}`", path.display())).map(|()| array)
 }
 
@@ -109,26 +192,18 @@ pub(super) fn check_shape(
     what: &str,
 ) -> Result<()> {
     let expected = &resource.shape;
-    let differs = || {
-        Error::argument(format!(
-            "buffer `{name}` has shape {expected}, but {what} has shape {given}"
-        ))
-    };
-    if given == expected { Ok(()) } else { Err(differs()) }
+    let differs =
+        || Error::argument(format!("`{name}` has shape {expected}, but {what} has shape {given}"));
+    // One channel needs no axis of its own.
+    let fits = given == expected
+        || matches!(expected[..], [height, width, 1] if given[..] == [height, width]);
+    if fits { Ok(()) } else { Err(differs()) }
 }
 
 /// The array that a list spells out, if it has an entry for every element.
 fn whole_list(value: &Value, resource: &Resource) -> Result<Option<Array>, String> {
-    fn flatten(value: &Value, depth: usize, flat: &mut Vec<Value>) {
-        match value {
-            Value::List(items) if depth > 0 => {
-                items.iter().for_each(|item| flatten(item, depth - 1, flat))
-            }
-            _ => flat.push(value.clone()),
-        }
-    }
     let (mut flat, count) = (Vec::new(), resource.shape.count());
-    flatten(value, resource.shape.len(), &mut flat);
+    value.flatten(resource.shape.len(), &mut flat);
     if !matches!(value, Value::List(_)) || flat.len() != count {
         return Ok(None);
     }
@@ -139,60 +214,4 @@ fn whole_list(value: &Value, resource: &Resource) -> Result<Option<Array>, Strin
         Array::zeros(resource.shape.clone(), resource.dtype.clone()).map_err(|e| e.to_string())?;
     array.as_bytes_mut().copy_from_slice(&bytes);
     Ok(Some(array))
-}
-
-/// The numbers depend on the seed alone: each block of them has its own stretch of one sequence.
-fn random(name: &str, init: &Node, scalar: Scalar, shape: &Shape) -> Result<Array> {
-    const BLOCK: usize = 1 << 16;
-    let mut faults = Faults::default();
-    let fields = init.fields("a random `init`", &["uniform", "normal", "seed"], &mut faults)?;
-    faults.finish()?;
-    let (pair, is_uniform) = match (fields.get("uniform"), fields.get("normal")) {
-        (Some(pair), None) => (pair, true),
-        (None, Some(pair)) if scalar.is_float() => (pair, false),
-        (None, Some(pair)) => {
-            return Err(pair.expected("`uniform`, since the buffer holds integers"));
-        }
-        _ => return Err(init.expected("either `uniform` or `normal`")),
-    };
-    let expected = || pair.expected(if is_uniform { "[low, high]" } else { "[mean, sigma]" });
-    let [first, second] = pair.list()? else { return Err(expected()) };
-    let (first, second) = (first.number()?, second.number()?);
-    if !(first + second).is_finite() || second < if is_uniform { first } else { 0.0 } {
-        return Err(expected());
-    }
-    let seed = match fields.get("seed") {
-        Some(seed) => parameters::integer(seed, &Params::default())? as u64,
-        None => bytemuck::pod_read_unaligned(&blake3::hash(name.as_bytes()).as_bytes()[..8]),
-    };
-    // Rounding to the buffer's type must not reach `high`.
-    let highest = match scalar {
-        Scalar::F64 => second.next_down(),
-        Scalar::F32 => (second as f32).next_down().into(),
-        Scalar::F16 => second - second.abs() / 1024.0,
-        _ => second.ceil() - 1.0,
-    };
-
-    let mut array = Array::zeros(shape.clone(), scalar)?;
-    let blocks = array.as_bytes_mut().chunks_mut(BLOCK * scalar.size()).enumerate();
-    spread(blocks, |(index, block)| {
-        let mut generator = rand_pcg::Pcg64::seed_from_u64(seed);
-        generator.advance((index as u128) << 40);
-        let draw = |_| match is_uniform {
-            true => {
-                let number =
-                    (first + (second - first) * generator.random::<f64>()).min(highest).max(first);
-                if scalar.is_float() { number } else { number.floor() }
-            }
-            false => first + second * generator.sample::<f64, _>(rand_distr::StandardNormal),
-        };
-        let numbers: Vec<f64> = (0..block.len() / scalar.size()).map(draw).collect();
-        let view = ArrayView::from(&numbers);
-        let layout = Layout::for_reading(view.dtype(), view.shape(), &scalar.into())?;
-        Conversion::new(&layout, &view.strided).to_device(view.bytes, 0, block)
-    })
-    .map_err(|why| {
-        Error::pipeline(format!("can't fill buffer `{name}`: {why}")).at(&init.span, "")
-    })?;
-    Ok(array)
 }

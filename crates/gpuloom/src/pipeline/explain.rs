@@ -8,21 +8,34 @@ use std::fmt::Write;
 impl Pipeline {
     /// The plan: memory, passes, transfers, and why a fast path is not taken. Nothing is run.
     pub fn explain(&mut self) -> Result<String> {
-        let (device, driver) = (self.device()?, self.engine.driver());
-        let mut text = format!("device: {} ({}), through {driver}\n", device.name, device.platform);
+        let (driver, mut text) = (self.engine.driver(), String::new());
+        if driver != Driver::OpenGl {
+            let device = self.device()?;
+            let _ =
+                writeln!(text, "device: {} ({}), through {driver}", device.name, device.platform);
+        }
+        self.graphics().into_iter().for_each(|graphics| _ = writeln!(text, "shaders: {graphics}"));
 
         let mut resources = self.engine.resources.clone();
-        let width = self.buffers.keys().map(String::len).max().unwrap_or(0);
-        let (mut rows, mut total) = (String::new(), 0);
-        for name in self.buffers.keys() {
-            let resource = &resources[resources.id(name)?];
-            let (bytes, form) =
-                (resource.device_bytes(), format!("{} {}", resource.dtype, resource.shape));
-            let _ = writeln!(rows, "  {name:width$}  {form:28} {:>10}", amount(bytes));
-            total += bytes;
+        let width = self.names().map(str::len).max().unwrap_or(0);
+        for (title, of_textures) in [("buffers", false), ("textures", true)] {
+            let (mut rows, mut total) = (String::new(), 0);
+            for name in self
+                .names()
+                .filter(|name| self.blueprint.resources[*name].is_texture() == of_textures)
+            {
+                let resource = &resources[resources.id(name)?];
+                let (bytes, form) =
+                    (resource.device_bytes(), format!("{} {}", resource.dtype, resource.shape));
+                let _ = writeln!(rows, "  {name:width$}  {form:28} {:>10}", amount(bytes));
+                total += bytes;
+            }
+            if !rows.is_empty() {
+                let _ = write!(text, "\n{title}: {} on the device\n{rows}", amount(total));
+            }
         }
-        let _ = write!(text, "\nbuffers: {} on the device\n{rows}", amount(total));
 
+        let mut kernel_driver = None;
         let setup = Some(self.steps.setup_once())
             .filter(|_| !self.steps.setup.is_empty() && !self.has_started);
         let frame = self.steps.frames(u64::MAX, &self.frames);
@@ -30,9 +43,23 @@ impl Pipeline {
             setup.map(|step| ("setup", step)).into_iter().chain([("each frame", frame)])
         {
             let steps = [step];
-            let (plan, _) = self.engine.bind(&steps, &self.params)?;
+            let (plan, used) = self.engine.bind(&steps, &self.steps.values)?;
             let _ = write!(text, "\n{title}:\n{}", plan::explain(&plan, &mut resources));
-            let _ = writeln!(text, "  {}", launch_path(&steps, driver));
+            let mut has_kernels = false;
+            Step::for_each_kernel(&steps, &mut |_| has_kernels = true);
+            if has_kernels {
+                let _ = writeln!(text, "  {}", launch_path(&steps, driver));
+                kernel_driver = Some(used);
+            }
+        }
+        if let Some(driver) = kernel_driver.filter(|_| self.graphics().is_some()) {
+            let _ = match self.engine.why_not_shared(driver)? {
+                Some(why) => writeln!(
+                    text,
+                    "\n{driver} and OpenGL hand over through the host, because {why}"
+                ),
+                None => writeln!(text, "\n{driver} and OpenGL hand over on the device"),
+            };
         }
         Ok(text)
     }

@@ -98,6 +98,13 @@ impl Node {
         }
     }
 
+    pub fn flag(&self) -> Result<bool> {
+        match self.json {
+            Json::Bool(flag) => Ok(flag),
+            _ => Err(self.expected("true or false")),
+        }
+    }
+
     pub fn list(&self) -> Result<&[Node]> {
         match &self.json {
             Json::List(items) => Ok(items),
@@ -122,6 +129,21 @@ impl Node {
             Json::Number(Value::Int(number)) => Ok(number as f64),
             Json::Number(Value::Float(number)) => Ok(number),
             _ => Err(self.expected("a number")),
+        }
+    }
+
+    /// The same for nodes that differ only in layout and comments.
+    pub fn spelt(&self) -> String {
+        let joined = |parts: Vec<String>| parts.join(",");
+        match &self.json {
+            Json::List(items) => format!("[{}]", joined(items.iter().map(Node::spelt).collect())),
+            Json::Object(members) => {
+                let mut parts: Vec<_> =
+                    members.iter().map(|m| format!("{:?}:{}", m.key, m.value.spelt())).collect();
+                parts.sort();
+                format!("{{{}}}", joined(parts))
+            }
+            plain => format!("{plain:?}"),
         }
     }
 
@@ -159,7 +181,7 @@ impl Node {
 
 pub(super) struct Fields<'a> {
     what: &'a str,
-    node: &'a Node,
+    pub node: &'a Node,
     members: &'a [Member],
 }
 

@@ -1,23 +1,39 @@
-//! Passes over named buffers, described in JSON.
+//! Passes over named buffers and textures, described in JSON.
 
+mod adopt;
+mod blueprint;
 mod buffers;
+mod controls;
 mod description;
 mod explain;
 mod folders;
+mod gl_passes;
 mod json;
+mod live;
+mod lowering;
+mod meshes;
 mod parameters;
 mod passes;
 mod programs;
+mod random;
+mod short_forms;
+mod textures;
+mod wiring;
 
-use crate::data::{Array, DType, Value, files};
-use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Program, Sharing, Stats, Watcher};
-use crate::error::{Error, ErrorKind, Faults, Result};
-use crate::plan::{Action, Driver, Params, Resource, Rounds, Step, Typing};
+pub use controls::Control;
+pub use live::Snapshot;
+
+use crate::backend::gl::{Graphics, GraphicsInfo};
+use crate::data::files::{self, Recorder, RowZero};
+use crate::data::{Array, Value};
+use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Sharing, Stats, Watcher};
+use crate::error::{ErrorKind, Faults, Result};
+use crate::plan::{Action, Driver, Params, Rounds, Step};
 use crate::workspace::Buffer;
-use buffers::{BufferSpec, Contents};
+use adopt::{Cause, Made};
+use blueprint::Blueprint;
 use description::Description;
 use indexmap::IndexMap;
-use passes::Lowering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -46,12 +62,16 @@ impl<P: AsRef<Path>> From<P> for PipelineSource {
 pub struct PipelineOptions {
     /// As for [`Workspace::on`](crate::Workspace::on).
     pub device: Option<String>,
+    /// Width and height in place of the file's `size`.
+    pub size: Option<[usize; 2]>,
     /// Values in place of the file's.
     pub params: Params,
-    /// Files that buffers start from, in place of their `init`.
+    /// Files that buffers and textures start from, in place of their `init`.
     pub load: IndexMap<String, PathBuf>,
     /// More folders for the pipeline's files and for `#include`.
     pub include: Vec<PathBuf>,
+    /// The context for its shaders, if not one of its own.
+    pub graphics: Option<Graphics>,
 }
 
 /// A built and checked pipeline, with its buffers on the device.
@@ -65,11 +85,10 @@ pub struct PipelineOptions {
 /// ```
 pub struct Pipeline {
     engine: Engine,
-    description: Description,
-    /// By source. All are there once the pipeline is made.
-    programs: Vec<Option<Program>>,
-    buffers: IndexMap<String, BufferSpec>,
-    load: IndexMap<String, PathBuf>,
+    source: PipelineSource,
+    options: PipelineOptions,
+    blueprint: Arc<Blueprint>,
+    made: IndexMap<String, Made>,
     params: Params,
     steps: Steps,
     frames: Arc<Rounds>,
@@ -81,6 +100,8 @@ pub struct Pipeline {
 struct Steps {
     setup: Arc<[Step]>,
     frame: Arc<[Step]>,
+    /// The parameters, and the built-in names that count as such.
+    values: Params,
 }
 
 impl Steps {
@@ -103,43 +124,26 @@ impl Pipeline {
 
     /// Builds a pipeline with other values, inputs or folders, or on a chosen device.
     pub fn with(source: impl Into<PipelineSource>, options: PipelineOptions) -> Result<Self> {
-        let mut faults = Faults::default();
-        let mut description = Description::read(source.into(), &options.include, &mut faults)?;
-        let params = description.changed(&description.params, &options.params);
-        let params = faults.keep(params).unwrap_or_else(|| description.params.clone());
-        let mut engine = Engine::open(options.device.as_deref())?;
-        let programs: Vec<_> =
-            description.sources.iter().map(|source| faults.keep(engine.load(source))).collect();
-
-        let built: Vec<Program> = programs.iter().flatten().cloned().collect();
-        let mut buffers = IndexMap::new();
-        for member in &description.buffers {
-            let spec =
-                BufferSpec::read(&member.value, &built, built.len() == programs.len(), &mut faults);
-            match faults.keep(spec).flatten() {
-                Some(spec) => drop(buffers.insert(member.key.clone(), spec)),
-                None => description.broken.push(member.key.clone()),
-            }
-        }
-        let declared = || description.buffers.iter().map(|member| &member.key);
-        for name in options.load.keys().filter(|name| !declared().any(|known| known == *name)) {
-            faults.add(
-                Error::pipeline(format!("the pipeline has no buffer `{name}`"))
-                    .suggest(name, declared()),
-            );
-        }
+        let (source, mut faults) = (source.into(), Faults::default());
+        let mut engine = Engine::open_lazily(options.device.as_deref(), options.graphics.clone())?;
+        let blueprint =
+            Arc::new(Blueprint::load(&source, &options, &mut engine, None, &mut faults)?);
+        let own = blueprint.description.params();
+        let params =
+            faults.keep(blueprint.description.changed(&own, &options.params)).unwrap_or(own);
+        let size = options.size;
         let mut pipeline = Pipeline {
             engine,
-            description,
-            programs,
-            buffers,
-            load: options.load,
+            source,
+            options,
+            blueprint: blueprint.clone(),
+            made: IndexMap::new(),
             params: Params::default(),
             steps: Steps::default(),
             frames: Rounds::frames().into(),
             has_started: false,
         };
-        pipeline.adopt(params, faults).map(|()| pipeline)
+        pipeline.adopt(blueprint, params, size, Cause::Start, faults).map(|_| pipeline)
     }
 
     /// The name and the expanded text of each of a pipeline's programs, without building them.
@@ -148,86 +152,21 @@ impl Pipeline {
         options: PipelineOptions,
     ) -> Result<Vec<(String, String)>> {
         let mut faults = Faults::default();
-        let description = Description::read(source.into(), &options.include, &mut faults)?;
+        let description = Description::read(&source.into(), &options.include, &mut faults)?;
         faults.finish()?;
-        let toolchain = Engine::open(options.device.as_deref())?.toolchain.clone();
-        let expand =
-            |source| toolchain.expand(source).map(|text| (text.name.clone(), text.text().into()));
-        description.sources.iter().map(expand).collect()
-    }
-
-    /// Takes on new parameter values if everything is sound with them, and makes the buffers whose
-    /// shapes they change.
-    fn adopt(&mut self, params: Params, mut faults: Faults) -> Result<()> {
-        let mut broken = self.description.broken.clone();
-        let mut remade: Vec<(&str, Resource)> = Vec::new();
-        for (name, spec) in &self.buffers {
-            // Swaps move shapes about, so what is compared is the declarations.
-            let old =
-                self.engine.resources.find(name).and_then(|_| spec.resource(&self.params).ok());
-            match faults.keep(spec.resource(&params)) {
-                Some(new) if old.is_some_and(|old| old.shape == new.shape) => {}
-                Some(_) if self.has_started => {
-                    return Err(Error::pipeline(format!(
-                        "can't resize buffer `{name}` once the pipeline has run"
-                    )));
-                }
-                Some(new) => remade.push((name, new)),
-                None => broken.push(name.clone()),
-            }
-        }
-        let mut lowering = Lowering {
-            programs: &self.programs,
-            params: &params,
-            broken: &broken,
-            faults: &mut faults,
+        let mut engine = Engine::open_lazily(options.device.as_deref(), options.graphics)?;
+        description.start_drivers(&mut engine)?;
+        let expand = |source| {
+            engine.toolchain.expand(source).map(|text| (text.name.clone(), text.text().into()))
         };
-        let [setup, frame] =
-            [&self.description.setup, &self.description.frame].map(|p| lowering.steps(p).into());
-        let steps = Steps { setup, frame };
-
-        let mut trial = None;
-        for (name, resource) in &remade {
-            trial
-                .get_or_insert_with(|| self.engine.resources.clone())
-                .define(name, resource.clone());
+        let mut texts = description.sources.kernels().map(expand).collect::<Result<Vec<_>>>()?;
+        for (source, _) in description.sources.shaders() {
+            let stages = engine.expand_shader(source)?;
+            texts.extend(
+                stages.into_iter().filter(|stage| !texts.contains(stage)).collect::<Vec<_>>(),
+            );
         }
-        // Untyped bytes stand in for buffers with faults, so that the passes can still be checked.
-        let is_buffer =
-            |name: &&String| self.description.buffers.iter().any(|member| member.key == **name);
-        for name in broken.iter().filter(is_buffer) {
-            let stand_in = Resource::new(&DType::BYTE, 0.into(), Typing::Untyped);
-            trial.get_or_insert_with(|| self.engine.resources.clone()).define(name, stand_in);
-        }
-        let setup = (!self.has_started).then(|| steps.setup_once());
-        let whole_run: Vec<Step> =
-            setup.into_iter().chain([steps.frames(u64::MAX, &self.frames)]).collect();
-        let checked = self.engine.check(&whole_run, &params, trial.as_ref());
-        faults.keep(checked.map_err(|error| match error.kind() {
-            ErrorKind::Argument if !remade.is_empty() => error.with_kind(ErrorKind::Pipeline),
-            _ => error,
-        }));
-
-        let mut contents = Vec::new();
-        for (name, resource) in &remade {
-            let first =
-                self.engine.check_size(name, resource).and_then(|()| match self.load.get(*name) {
-                    Some(path) => buffers::read_file(name, resource, path).map(Contents::Whole),
-                    None => self.buffers[*name].contents(name, resource, &self.description.folders),
-                });
-            contents.extend(faults.keep(first).map(|first| (*name, first)));
-        }
-        faults.finish()?;
-        self.engine.create_all(remade)?;
-        (self.params, self.steps) = (params, steps);
-        contents.into_iter().try_for_each(|(name, first)| match first {
-            Contents::Zeros => Ok(()),
-            Contents::Whole(array) => self.engine.upload(name, &(&array).into(), 0),
-            Contents::Repeated(value) => self
-                .engine
-                .run(&[Action::Fill(name.into(), value).into()], &self.params, None)
-                .map(drop),
-        })
+        Ok(texts)
     }
 
     /// The parameters' current values.
@@ -243,35 +182,64 @@ impl Pipeline {
 
     /// Changes several parameters at once, or none.
     pub fn set_params(&mut self, changes: &Params) -> Result<()> {
-        let params = self.description.changed(&self.params, changes)?;
-        self.adopt(params, Faults::default())
+        let params = self.blueprint.description.changed(&self.params, changes)?;
+        self.adopt(
+            self.blueprint.clone(),
+            params,
+            self.options.size,
+            Cause::Parameters,
+            Faults::default(),
+        )
+        .map(drop)
     }
 
-    /// The names of its buffers.
+    /// Width and height of the textures that state none.
+    pub fn size(&self) -> [usize; 2] {
+        self.engine.view.size
+    }
+
+    /// Changes [`size`](Self::size), and resamples the textures that follow it.
+    pub fn resize(&mut self, width: usize, height: usize) -> Result<()> {
+        let (blueprint, params) = (self.blueprint.clone(), self.params.clone());
+        self.adopt(blueprint, params, Some([width, height]), Cause::Resize, Faults::default())
+            .map(drop)
+    }
+
+    /// The names of its buffers and textures.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.buffers.keys().map(String::as_str)
+        self.blueprint.names()
     }
 
-    /// A buffer's shape and type.
+    /// Where pictures show row 0 of `name`: at the bottom for a texture.
+    pub fn row_zero(&self, name: &str) -> RowZero {
+        self.blueprint.resources.get(name).map_or(RowZero::Top, |spec| spec.row_zero())
+    }
+
+    /// The shape and type of a buffer or texture.
     pub fn buffer(&self, name: &str) -> Result<Buffer> {
         Buffer::of(&self.engine, name)
     }
 
-    /// Overwrites a buffer with an array of its shape, converting to its type.
+    /// Overwrites a buffer or texture with an array of its shape, converting to its type.
     pub fn set<'a>(&mut self, name: &str, array: impl Into<AnyArray<'a>>) -> Result<()> {
         let (array, resources) = (array.into(), &self.engine.resources);
         buffers::check_shape(name, &resources[resources.id(name)?], array.shape(), "the array")?;
         self.engine.upload_any(name, array, 0)
     }
 
-    /// Overwrites a buffer from a `.npy`, `.bin` or `.png` file.
+    /// Overwrites a buffer or texture from a `.npy`, `.bin`, `.png`, `.jpg` or `.exr` file.
     pub fn load(&mut self, name: &str, path: impl AsRef<Path>) -> Result<()> {
         let resources = &self.engine.resources;
-        let array = buffers::read_file(name, &resources[resources.id(name)?], path.as_ref())?;
+        let array = buffers::read_file(
+            name,
+            &resources[resources.id(name)?],
+            self.row_zero(name),
+            path.as_ref(),
+        )?;
         self.set(name, &array)
     }
 
-    /// A buffer's contents. Waits for the frames that are queued.
+    /// The contents of a buffer or texture. Waits for the frames that are queued.
     pub fn download(&mut self, name: &str) -> Result<Array> {
         self.engine.download(name, 0)
     }
@@ -286,9 +254,29 @@ impl Pipeline {
         self.engine.cuda_ordinal()
     }
 
-    /// Writes a buffer to a `.npy`, `.bin` or `.png` file, which appears whole or not at all.
+    /// Writes a buffer or texture to a file of any kind that [`load`](Self::load) reads. The file
+    /// appears whole or not at all.
     pub fn save(&mut self, name: &str, path: impl AsRef<Path>) -> Result<()> {
-        files::write(path, &self.download(name)?)
+        files::write_array(path.as_ref(), self.download(name)?, self.row_zero(name))
+    }
+
+    /// A recorder for `name`'s contents. Numbered files count from the current frame.
+    pub fn recorder(&self, name: &str, path: impl AsRef<Path>) -> Result<Recorder> {
+        let buffer = self.buffer(name)?;
+        Ok(Recorder::new(path, buffer.shape(), buffer.dtype(), self.row_zero(name))?
+            .starting_at(self.frame()))
+    }
+
+    /// Runs `frames` frames, and saves `name` after each: to a `.gif` or an `.mp4`, or to files
+    /// with the frame's number for `%04d`. Encoding overlaps with the run.
+    pub fn record(&mut self, name: &str, path: impl AsRef<Path>, frames: u64) -> Result<()> {
+        let mut recorder = self.recorder(name, path)?;
+        for _ in 0..frames {
+            crate::engine::check_for_interrupt()?;
+            self.run(1)?;
+            recorder.push(self.download(name)?)?;
+        }
+        recorder.finish()
     }
 
     /// Queues `frames` more frames, after the `setup` passes if this is the first run.
@@ -301,7 +289,7 @@ impl Pipeline {
         if !self.has_started {
             let ran = self.engine.run(
                 &[self.steps.setup_once()],
-                &self.params,
+                &self.steps.values,
                 Some(&mut |_| watcher(0.0)),
             );
             self.has_started =
@@ -309,7 +297,7 @@ impl Pipeline {
             ran?;
         }
         self.engine
-            .run(&[self.steps.frames(frames, &self.frames)], &self.params, Some(watcher))
+            .run(&[self.steps.frames(frames, &self.frames)], &self.steps.values, Some(watcher))
             .map(drop)
     }
 
@@ -328,9 +316,14 @@ impl Pipeline {
         self.engine.stats()
     }
 
-    /// The device that it is on.
+    /// The device for its kernels.
     pub fn device(&self) -> Result<DeviceInfo> {
         self.engine.device()
+    }
+
+    /// What runs its shaders, if it has any.
+    pub fn graphics(&self) -> Option<&GraphicsInfo> {
+        self.engine.graphics().map(Graphics::info)
     }
 
     /// The driver that launches its kernels, unless they have to fall back to OpenCL.

@@ -6,31 +6,49 @@ use crate::error::{Error, Faults, Result};
 use crate::plan::Params;
 use crate::source::expression::{self, Fault};
 
-/// A parameter's first value, and the type that its values must fit, if it states one.
-pub(super) fn read(name: &str, node: &Node, faults: &mut Faults) -> Result<(Value, Option<DType>)> {
+/// A parameter as the file has it.
+pub(super) struct Declared {
+    pub value: Value,
+    /// Where that is written.
+    pub node: Node,
+    /// The type that its values must fit.
+    pub dtype: Option<DType>,
+    /// Minimum, maximum and step.
+    pub hints: [Option<f64>; 3],
+}
+
+pub(super) fn read(name: &str, node: &Node, faults: &mut Faults) -> Result<Declared> {
     let is_text = |node: &Node| matches!(node.json, Json::Text(_));
-    let (value, type_name, hints) = match &node.json {
+    let (node, type_name, hints) = match &node.json {
         Json::Object(_) => {
             let fields =
                 node.fields("a parameter", &["value", "type", "min", "max", "step"], faults)?;
-            let hints = ["min", "max", "step"].into_iter().filter_map(|key| fields.get(key));
-            (fields.need("value")?, fields.get("type"), hints.collect())
+            (
+                fields.need("value")?,
+                fields.get("type"),
+                ["min", "max", "step"].map(|key| fields.get(key)),
+            )
         }
         Json::List(items) => match &items[..] {
             [named, value, step @ ..] | [value, named, step @ ..]
                 if is_text(named) && step.len() < 2 =>
             {
-                (value, Some(named), step.iter().collect())
+                (
+                    value,
+                    Some(named),
+                    [None, None, step.first().filter(|step| !matches!(step.json, Json::Null))],
+                )
             }
-            _ => (node, None, Vec::new()),
+            _ => (node, None, [None; 3]),
         },
-        _ => (node, None, Vec::new()),
+        _ => (node, None, [None; 3]),
     };
-    hints.into_iter().try_for_each(|hint| hint.value().map(drop))?;
-    let (span, value, dtype) = (&value.span, value.value()?, type_name.map(read_type).transpose()?);
+    hints.iter().flatten().try_for_each(|hint| hint.value().map(drop))?;
+    let (value, dtype) = (node.value()?, type_name.map(read_type).transpose()?);
     check(name, &value, dtype.as_ref())
-        .map_err(|e| e.with_kind(crate::ErrorKind::Pipeline).at(span, ""))?;
-    Ok((value, dtype))
+        .map_err(|e| e.with_kind(crate::ErrorKind::Pipeline).at(&node.span, ""))?;
+    let hints = hints.map(|hint| hint?.one_or_more().first()?.number().ok());
+    Ok(Declared { value, node: node.clone(), dtype, hints })
 }
 
 pub(super) fn check(name: &str, value: &Value, dtype: Option<&DType>) -> Result<()> {

@@ -1,52 +1,51 @@
-//! A pipeline's passes: as the file has them, and as steps for the current parameters.
+//! A pipeline's passes, as the file has them.
 
 use super::folders::Folders;
-use super::json::{Fields, Json, Member, Node};
-use super::parameters::{integer, size, sizes};
+use super::gl_passes::{self, GlPass};
+use super::json::{Fields, Json, Node};
+use super::meshes::Meshes;
 use super::programs::{self, Sources};
-use crate::args::{Arg, Args, Given};
-use crate::data::Value;
-use crate::engine::Program;
-use crate::error::{Error, ErrorKind, Faults, Result};
-use crate::plan::{Action, Grid, Name, Operand, Params, Rounds, Sampler, Step};
-use crate::source::ParamKind;
-use crate::text::{Span, is_identifier};
+use super::short_forms;
+use crate::error::{Error, Faults, Result};
+use crate::plan::{Name, Rounds};
+use crate::text::Span;
 use crate::workspace::MAX_LOOP_DEPTH;
 use std::sync::Arc;
 
+const TYPES: [&str; 6] = ["compute_cl", "compute_gl", "render", "swap", "copy", "repeat"];
+
 pub(super) struct PassSpec {
-    span: Span,
-    label: Option<Name>,
-    every: Option<Node>,
-    kind: Kind,
+    pub span: Span,
+    pub label: Option<Name>,
+    pub every: Option<Node>,
+    pub kind: Kind,
 }
 
-enum Kind {
-    Compute {
-        source: usize,
-        kernel: Option<Node>,
-        global: Node,
-        local: Option<Node>,
-        args: Vec<Member>,
-    },
+pub(super) enum Kind {
+    Compute(Box<Compute>),
+    Shade(Box<GlPass>),
     Swap(Name, Name),
     Copy(Name, Name),
-    Repeat {
-        times: Node,
-        rounds: Arc<Rounds>,
-        passes: Vec<PassSpec>,
-    },
+    Repeat { times: Node, rounds: Arc<Rounds>, passes: Vec<PassSpec> },
+}
+
+pub(super) struct Compute {
+    pub source: usize,
+    pub kernel: Option<Node>,
+    pub global: Node,
+    pub local: Option<Node>,
+    pub args: Option<Node>,
 }
 
 pub(super) struct Reader<'a> {
     pub folders: &'a Folders,
     pub sources: &'a mut Sources,
+    pub meshes: &'a mut Meshes,
+    /// What passes render to, in their order.
+    pub targets: &'a mut Vec<Name>,
+    /// Every loop's count, in their order.
+    pub loops: &'a mut Vec<Arc<Rounds>>,
     pub faults: &'a mut Faults,
-}
-
-/// The error for a part of the format that needs OpenGL or several devices.
-pub(super) fn unavailable(what: &str, span: &Span) -> Error {
-    Error::pipeline(format!("this version of gpuloom has no {what}")).at(span, "")
 }
 
 impl Reader<'_> {
@@ -62,9 +61,9 @@ impl Reader<'_> {
     }
 
     fn pass(&mut self, node: &Node, depth: usize) -> Result<PassSpec> {
-        if node.list().is_ok() {
-            return Err(unavailable("OpenGL passes", &node.span));
-        }
+        let lengthened =
+            node.list().ok().map(|items| short_forms::lengthen(node, items)).transpose()?;
+        let node = lengthened.as_ref().unwrap_or(node);
         let type_node = node.fields("a pass", &[], &mut Faults::default())?.need("type")?;
         let type_name = type_node.text()?;
         let own_keys = match type_name {
@@ -74,12 +73,12 @@ impl Reader<'_> {
             "swap" => vec!["between"],
             "copy" => vec!["from", "to"],
             "repeat" => vec!["times", "passes"],
-            "compute_gl" | "render" => return Err(unavailable("OpenGL passes", &type_node.span)),
+            "compute_gl" | "render" => {
+                [&gl_passes::keys(type_name != "render"), &programs::KEYS[..]].concat()
+            }
             _ => {
                 let unknown = Error::pipeline(format!("there is no pass of type `{type_name}`"));
-                return Err(unknown
-                    .at(&type_node.span, "")
-                    .suggest(type_name, ["compute_cl", "swap", "copy", "repeat"]));
+                return Err(unknown.at(&type_node.span, "").suggest(type_name, TYPES));
             }
         };
         let (what, keys) =
@@ -88,6 +87,9 @@ impl Reader<'_> {
         let name = |node: &Node| node.text().map(Name::from);
         let kind = match type_name {
             "compute_cl" => self.compute(&fields)?,
+            "compute_gl" | "render" => Kind::Shade(
+                self.gl_pass(&fields, type_name != "render", lengthened.is_some())?.into(),
+            ),
             "swap" => match fields.need("between")? {
                 Node { json: Json::List(names), .. } if names.len() == 2 => {
                     Kind::Swap(name(&names[0])?, name(&names[1])?)
@@ -99,11 +101,15 @@ impl Reader<'_> {
                 return Err(Error::pipeline(format!("loops nest more than {MAX_LOOP_DEPTH} deep"))
                     .at(&node.span, ""));
             }
-            _ => Kind::Repeat {
-                times: fields.need("times")?.clone(),
-                rounds: Arc::default(),
-                passes: self.passes(Some(fields.need("passes")?), depth + 1),
-            },
+            _ => {
+                let (times, rounds) = (fields.need("times")?.clone(), Arc::<Rounds>::default());
+                self.loops.push(rounds.clone());
+                Kind::Repeat {
+                    times,
+                    rounds,
+                    passes: self.passes(Some(fields.need("passes")?), depth + 1),
+                }
+            }
         };
         let label = fields.get("name").map(name).transpose()?;
         Ok(PassSpec { span: node.span.clone(), label, every: fields.get("every").cloned(), kind })
@@ -113,126 +119,15 @@ impl Reader<'_> {
         if let Some(split) =
             fields.get("split").filter(|node| !matches!(node.json, Json::Bool(false)))
         {
-            return Err(unavailable("passes that are split among devices", &split.span));
+            let unavailable = "this version of gpuloom has no passes that are split among devices";
+            return Err(Error::pipeline(unavailable).at(&split.span, ""));
         }
-        Ok(Kind::Compute {
+        Ok(Kind::Compute(Box::new(Compute {
             source: self.sources.add(fields, self.folders)?,
             kernel: fields.get("kernel").cloned(),
             global: fields.need("global")?.clone(),
             local: fields.get("local").cloned(),
-            args: fields.entries("args")?.to_vec(),
-        })
+            args: fields.get("args").cloned(),
+        })))
     }
-}
-
-pub(super) struct Lowering<'a> {
-    /// By source; `None` for one that failed to build.
-    pub programs: &'a [Option<Program>],
-    pub params: &'a Params,
-    /// Buffers and parameters with faults. What can't be checked without them is skipped.
-    pub broken: &'a [String],
-    pub faults: &'a mut Faults,
-}
-
-impl Lowering<'_> {
-    pub fn steps(&mut self, passes: &[PassSpec]) -> Vec<Step> {
-        let mut steps = Vec::with_capacity(passes.len());
-        for pass in passes {
-            let step = self.step(pass).map_err(|error| error.with_kind(ErrorKind::Pipeline));
-            steps.extend(self.faults.keep(step).flatten());
-        }
-        steps
-    }
-
-    fn step(&mut self, pass: &PassSpec) -> Result<Option<Step>> {
-        let is_broken = |name: &str| self.broken.iter().any(|broken| broken == name);
-        let action = match &pass.kind {
-            Kind::Copy(a, b) if is_broken(a) || is_broken(b) => return Ok(None),
-            Kind::Swap(a, b) => Action::Swap(a.clone(), b.clone()),
-            Kind::Copy(from, to) => Action::Copy { from: from.clone(), to: to.clone() },
-            Kind::Repeat { times, rounds, passes } => {
-                let body = self.steps(passes).into();
-                Action::Repeat {
-                    times: size(times, self.params)? as u64,
-                    rounds: rounds.clone(),
-                    body,
-                }
-            }
-            Kind::Compute { source, kernel: name, global, local, args } => {
-                let Some(program) = &self.programs[*source] else { return Ok(None) };
-                let at = name.as_ref().map_or(&pass.span, |name| &name.span);
-                let kernel = program
-                    .find(name.as_ref().map(Node::text).transpose()?)
-                    .map_err(|e| e.at(at, ""))?;
-                let given = args.iter().try_fold(Args::default(), |all, arg| {
-                    self.operand(&arg.value)
-                        .map(|operand| all.named(&*arg.key, Arg(Given::Operand(operand))))
-                })?;
-                let given = given
-                    .by_position(&kernel.signature)
-                    .map_err(|e| e.at(&pass.span, "in this pass"))?;
-                let operand = |given| {
-                    if let Some(Given::Operand(operand)) = given {
-                        operand
-                    } else {
-                        Operand::Implicit
-                    }
-                };
-                let operands: Vec<_> = given.into_iter().map(operand).collect();
-                let grid = Grid::new(sizes(global, self.params)?);
-                let local = local.as_ref().map(|local| sizes(local, self.params)).transpose()?;
-                if operands.iter().zip(&kernel.signature.params).any(|(given, param)| {
-                    !matches!(param.kind, ParamKind::Pointer(_)) && is_broken(given.name(param))
-                }) {
-                    return Ok(None);
-                }
-                Action::Launch {
-                    kernel: kernel.clone(),
-                    grid: local.into_iter().fold(grid, Grid::local),
-                    operands,
-                }
-            }
-        };
-        let step = Step { action, label: pass.label.clone(), origin: Some(pass.span.clone()) };
-        let Some(every) = &pass.every else { return Ok(Some(step)) };
-        match size(every, self.params)? as u64 {
-            0 => Err(every.expected("1 or more frames")),
-            frames => Ok(Some(Action::Every { frames, body: [step].into() }.into())),
-        }
-    }
-
-    fn operand(&self, node: &Node) -> Result<Operand> {
-        Ok(match &node.json {
-            Json::Text(name)
-                if is_identifier(name) || !name.contains(|c| "+-*/%()".contains(c)) =>
-            {
-                Operand::Named(name.as_str().into())
-            }
-            Json::Text(_) => Operand::Value(Value::Int(integer(node, self.params)?)),
-            Json::Object(members) => match &members[..] {
-                [Member { key, value, .. }] if key == "local" => {
-                    Operand::Local(size(value, self.params)?)
-                }
-                [Member { key, value, .. }] if key == "sampler" => {
-                    Operand::Sampler(sampler(value)?)
-                }
-                _ => Operand::Value(node.value()?),
-            },
-            _ => Operand::Value(node.value()?),
-        })
-    }
-}
-
-fn sampler(node: &Node) -> Result<Sampler> {
-    let mut faults = Faults::default();
-    let fields = node.fields("a sampler", &["filter", "wrap", "normalized"], &mut faults)?;
-    faults.finish()?;
-    let word = |key, default| fields.get(key).map_or(Ok(default), Node::text);
-    let normalized = match fields.get("normalized") {
-        None => false,
-        Some(Node { json: Json::Bool(flag), .. }) => *flag,
-        Some(other) => return Err(other.expected("true or false")),
-    };
-    Sampler::from_words(word("filter", "linear")?, word("wrap", "clamp")?, normalized)
-        .map_err(|e| e.at(&node.span, ""))
 }

@@ -3,8 +3,10 @@
 use super::folders::Folders;
 use super::json::{Fields, Json, Node};
 use crate::data::Value;
+use crate::engine::ShaderSource;
 use crate::error::{ErrorKind, Result};
 use crate::source::{Library, Snippet, Source, SourceOptions};
+use crate::text::Span;
 use indexmap::IndexMap;
 
 /// The keys of a pass that [`Sources::add`] reads.
@@ -13,45 +15,86 @@ pub(super) const KEYS: [&str; 8] =
 
 /// Each distinct file and set of options once, by a text that tells them apart.
 #[derive(Default)]
-pub(super) struct Sources(IndexMap<String, Source>);
+pub(super) struct Sources {
+    kernels: IndexMap<String, Source>,
+    /// With the first pass that has it, and a label for that.
+    shaders: IndexMap<String, (ShaderSource, (Span, String))>,
+}
 
 impl Sources {
-    pub fn iter(&self) -> impl Iterator<Item = &Source> {
-        self.0.values()
+    pub fn kernels(&self) -> impl ExactSizeIterator<Item = &Source> {
+        self.kernels.values()
+    }
+
+    pub fn shaders(&self) -> impl ExactSizeIterator<Item = &(ShaderSource, (Span, String))> {
+        self.shaders.values()
     }
 
     /// Returns the index of the pass's source.
     pub fn add(&mut self, pass: &Fields, folders: &Folders) -> Result<usize> {
-        let spelt = KEYS.map(|key| pass.get(key).map_or("", |node| node.span.text())).join("\0");
-        if let Some(index) = self.0.get_index_of(&spelt) {
+        let spelt = spelt(pass);
+        if let Some(index) = self.kernels.get_index_of(&spelt) {
             return Ok(index);
         }
-        let path = folders.find(pass.need("program")?)?;
-        let library =
-            pass.get("library").map(|name| Library::new(folders.find(name)?)).transpose()?;
-        let library = library.unwrap_or_default();
-        let each = |key, read: &dyn Fn(&Node) -> Result<Snippet>| -> Result<IndexMap<_, _>> {
-            pass.entries(key)?
-                .iter()
-                .map(|member| Ok((member.key.clone(), read(&member.value)?)))
-                .collect()
-        };
-        let folder = |node: &Node| Ok(folders.base.join(node.text()?));
-        let own_folders = pass.get("include").map_or(&[][..], Node::one_or_more).iter().map(folder);
-        let files =
-            pass.entries("files")?.iter().map(|m| Ok((m.key.clone(), folders.find(&m.value)?)));
-        let options = SourceOptions {
-            macros: each("macros", &|node| snippet(node, &library, &library.macros))?,
-            functions: each("functions", &|node| snippet(node, &library, &library.functions))?,
-            defines: each("defines", &define)?,
-            files: files.collect::<Result<_>>()?,
-            include: own_folders
-                .chain(folders.include.iter().cloned().map(Ok))
-                .collect::<Result<_>>()?,
-            options: pass.get("options").map_or(Ok(""), Node::text)?.into(),
-        };
-        Ok(self.0.insert_full(spelt, Source::from(path).with(options)).0)
+        let source =
+            Source::from(folders.find(pass.need("program")?)?).with(options(pass, folders)?);
+        Ok(self.kernels.insert_full(spelt, source).0)
     }
+
+    /// Returns the index of the pass's shaders.
+    pub fn add_shader(
+        &mut self,
+        pass: &Fields,
+        folders: &Folders,
+        is_compute: bool,
+        plain_targets: Option<usize>,
+    ) -> Result<usize> {
+        let spelt = format!("{} {is_compute} {plain_targets:?}", spelt(pass));
+        if let Some(index) = self.shaders.get_index_of(&spelt) {
+            return Ok(index);
+        }
+        let options = options(pass, folders)?;
+        let read = |name| folders.find(name).map(|path| Source::from(path).with(options.clone()));
+        let (main, vertex) =
+            (read(pass.need("program")?)?, pass.get("vertex").map(read).transpose()?);
+        let label = pass.get("name").map_or(Ok("in this pass".into()), |name| {
+            name.text().map(|name| format!("in pass `{name}`"))
+        })?;
+        let source = ShaderSource { main, is_compute, vertex, plain_targets };
+        Ok(self.shaders.insert_full(spelt, (source, (pass.node.span.clone(), label))).0)
+    }
+}
+
+fn spelt(pass: &Fields) -> String {
+    KEYS.iter()
+        .chain(&["vertex"])
+        .map(|key| pass.get(key).map_or("", |node| node.span.text()))
+        .collect::<Vec<_>>()
+        .join("\0")
+}
+
+fn options(pass: &Fields, folders: &Folders) -> Result<SourceOptions> {
+    let library = pass.get("library").map(|name| Library::new(folders.find(name)?)).transpose()?;
+    let library = library.unwrap_or_default();
+    let each = |key, read: &dyn Fn(&Node) -> Result<Snippet>| -> Result<IndexMap<_, _>> {
+        pass.entries(key)?
+            .iter()
+            .map(|member| Ok((member.key.clone(), read(&member.value)?)))
+            .collect()
+    };
+    let folder = |node: &Node| Ok(folders.base.join(node.text()?));
+    let own_folders = pass.get("include").map_or(&[][..], Node::one_or_more).iter().map(folder);
+    let files = pass.entries("files")?.iter().map(|m| Ok((m.key.clone(), folders.find(&m.value)?)));
+    Ok(SourceOptions {
+        macros: each("macros", &|node| snippet(node, &library, &library.macros))?,
+        functions: each("functions", &|node| snippet(node, &library, &library.functions))?,
+        defines: each("defines", &define)?,
+        files: files.collect::<Result<_>>()?,
+        include: own_folders
+            .chain(folders.include.iter().cloned().map(Ok))
+            .collect::<Result<_>>()?,
+        options: pass.get("options").map_or(Ok(""), Node::text)?.into(),
+    })
 }
 
 /// `own` are the library's blocks of the marker's own kind, which come first.

@@ -1,16 +1,18 @@
 //! Checks steps against the buffers and values that they name, and resolves them into a plan.
 
 use super::command::{Binding, Counter, Launch};
+use super::gl::{Shade, TextureFormat, View};
 use super::reach::{Candidates, Reach};
 use super::typing::{Typist, image_place, refusal};
 use super::{
-    Action, BufferId, Driver, Geometry, Grid, Kernel, Name, Operand, Params, Place, Resource,
-    Resources, Rounds, Slot, Step, Wrap,
+    Action, BufferId, Driver, Geometry, Grid, Homes, Kernel, Name, Operand, Params, Place,
+    Resource, Resources, Rounds, Slot, Step, Wrap,
 };
 use crate::data::{Bytes, DType, Mismatch, Value};
 use crate::error::{Error, Faults, Result, nearest, quoted_list};
 use crate::source::{Param, ParamKind};
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub(super) const FRAMES_PER_SECOND: f64 = 60.0;
@@ -26,8 +28,9 @@ pub(crate) struct Plan {
 
 pub(super) enum Pass {
     Launch(Arc<Launch>),
+    Shade(Arc<Shade>),
     Swap(Slot, Slot),
-    Copy { driver: Driver, from: Slot, to: Slot },
+    Copy { place: Place, from: Slot, to: Slot },
     Fill { driver: Driver, slot: Slot, value: Value },
     Repeat { times: u64, rounds: Arc<Rounds>, body: Vec<Pass> },
     Every { frames: u64, body: Vec<Pass> },
@@ -38,6 +41,8 @@ pub(super) enum Pass {
 pub(crate) struct Scope<'a> {
     pub resources: &'a Resources,
     pub params: &'a Params,
+    pub view: &'a View,
+    /// The one for kernels.
     pub driver: Driver,
 }
 
@@ -55,6 +60,8 @@ pub(crate) fn driver_for(steps: &[Step], preferred: Driver) -> (Driver, Option<&
 pub(crate) fn bind(steps: &[Step], scope: Scope) -> Result<Plan> {
     let mut binder = Binder {
         scope,
+        all_steps: steps,
+        homes: None,
         reach: Reach::new(scope.resources),
         typist: Typist::new(scope.resources),
         needs: SmallVec::new(),
@@ -69,9 +76,12 @@ pub(crate) fn bind(steps: &[Step], scope: Scope) -> Result<Plan> {
     Ok(Plan { passes, settled: binder.typist.settled.into_iter().collect(), needs: binder.needs })
 }
 
-struct Binder<'a> {
-    scope: Scope<'a>,
-    reach: Reach<'a>,
+pub(super) struct Binder<'a> {
+    pub scope: Scope<'a>,
+    all_steps: &'a [Step],
+    /// Found when a copy asks.
+    homes: Option<Homes<'a>>,
+    pub reach: Reach<'a>,
     typist: Typist<'a>,
     needs: SmallVec<[(BufferId, Place); 8]>,
     /// Copies and fills, with the buffers that they may meet. They take their types from the
@@ -81,9 +91,15 @@ struct Binder<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Nesting {
+pub(super) struct Nesting {
     in_loop: bool,
     in_frame: bool,
+}
+
+/// What a value's name stands for.
+pub(super) enum Found<'a> {
+    Counter(Counter),
+    Value(Cow<'a, Value>),
 }
 
 impl<'a> Binder<'a> {
@@ -113,6 +129,9 @@ impl<'a> Binder<'a> {
                 let launch = Launch { label: step.label.clone(), ..launch };
                 Pass::Launch(launch.into())
             }
+            Action::Shade(shading) => Pass::Shade(
+                Shade { label: step.label.clone(), ..self.shade(shading, nesting)? }.into(),
+            ),
             Action::Swap(a, b) => {
                 let (a, b) = (resources.slot(a)?, resources.slot(b)?);
                 self.reach.swap(a, b);
@@ -120,12 +139,14 @@ impl<'a> Binder<'a> {
             }
             Action::Copy { from, to } => {
                 let (from, to) = (resources.slot(from)?, resources.slot(to)?);
-                let ends = [from, to].map(|slot| self.need(slot, Place::Device(driver)));
+                let place = self.place_for_copy(from, to);
+                let ends = [from, to].map(|slot| self.need(slot, place));
                 self.untyped_steps.push((step, ends[0].clone(), ends[1].clone()));
-                Pass::Copy { driver, from, to }
+                Pass::Copy { place, from, to }
             }
             Action::Fill(name, value) => {
                 let slot = resources.slot(name)?;
+                let driver = resources[resources.buffer(slot)].home.unwrap_or(driver);
                 let buffers = self.need(slot, Place::Device(driver));
                 self.untyped_steps.push((step, buffers, Candidates::new()));
                 Pass::Fill { driver, slot, value: value.clone() }
@@ -147,7 +168,26 @@ impl<'a> Binder<'a> {
         }))
     }
 
-    fn need(&mut self, slot: Slot, place: Place) -> Candidates {
+    /// Where the source is written, or else where the copy is wanted.
+    fn place_for_copy(&mut self, from: Slot, to: Slot) -> Place {
+        let Scope { resources, driver, .. } = self.scope;
+        let homes = self.homes.get_or_insert_with(|| Homes::of(self.all_steps, driver));
+        let [source, target] = [from, to].map(|slot| homes.get(resources.name(slot)));
+        let place = source.written_at.or(target.used_at).unwrap_or(Place::Device(driver));
+        let form = |buffer: BufferId| (&resources[buffer].shape, &resources[buffer].layout.element);
+        let mut forms = self.reach.of(from).into_iter().chain(self.reach.of(to)).map(form);
+        let first = forms.next();
+        let fits =
+            |texel| TextureFormat::of(&resources[resources.buffer(from)], Some(texel)).is_ok();
+        match place {
+            Place::Texture(texel) if !(forms.all(|form| Some(form) == first) && fits(texel)) => {
+                Place::GL
+            }
+            _ => place,
+        }
+    }
+
+    pub fn need(&mut self, slot: Slot, place: Place) -> Candidates {
         let buffers = self.reach.of(slot);
         self.needs.extend(buffers.iter().map(|&buffer| (buffer, place)));
         buffers
@@ -274,23 +314,37 @@ impl<'a> Binder<'a> {
         dtype: &DType,
         nesting: Nesting,
     ) -> Result<Option<Binding>, Mismatch> {
-        let encode = |value: &Value| value.encode(dtype).map(Binding::Bytes);
-        let counter = match name {
-            "iStep" if nesting.in_loop => Counter::Step,
-            "iFrame" if nesting.in_frame => Counter::Frame,
-            "iTime" if nesting.in_frame => Counter::Time,
+        let lanes = if let DType::Vector(_, lanes) = dtype { *lanes } else { 1 };
+        let found = self.find_value(name, nesting, self.scope.view.size, lanes);
+        let binding = found.map(|found| match found {
+            Found::Counter(counter) => counter.binding(dtype),
+            Found::Value(value) => value.encode(dtype).map(Binding::Bytes),
+        });
+        binding.transpose()
+    }
+
+    /// The value of `name`, in a pass with a target of `size`, for a variable of `lanes` numbers.
+    pub fn find_value(
+        &self,
+        name: &str,
+        nesting: Nesting,
+        size: [usize; 2],
+        lanes: usize,
+    ) -> Option<Found<'a>> {
+        let Scope { params, view, .. } = self.scope;
+        let built_in =
+            || view.value(name, size, lanes).filter(|_| nesting.in_frame).map(Cow::Owned);
+        Some(match name {
+            "iStep" if nesting.in_loop => Found::Counter(Counter::Step),
+            "iFrame" if nesting.in_frame => Found::Counter(Counter::Frame),
+            "iTime" if nesting.in_frame => Found::Counter(Counter::Time),
             "iTimeDelta" if nesting.in_frame => {
-                return encode(&FRAMES_PER_SECOND.recip().into()).map(Some);
+                Found::Value(Cow::Owned(FRAMES_PER_SECOND.recip().into()))
             }
-            _ => return self.scope.params.get(name).map(encode).transpose(),
-        };
-        match dtype {
-            DType::Scalar(scalar) if scalar.is_float() || counter != Counter::Time => {
-                Ok(Some(Binding::Counter(counter, *scalar)))
-            }
-            _ if counter == Counter::Time => Err("given the time in seconds".into()),
-            _ => Err("given a count".into()),
-        }
+            "iFrameRate" if nesting.in_frame => Found::Value(Cow::Owned(FRAMES_PER_SECOND.into())),
+            "iResolution" if nesting.in_frame => Found::Value(built_in()?),
+            _ => Found::Value(params.get(name).map(Cow::Borrowed).or_else(built_in)?),
+        })
     }
 
     fn missing(&self, kernel: &str, missing: &[(&Param, &str)]) -> Error {

@@ -1,7 +1,8 @@
 //! What a backend is asked to do. Everything here has been checked.
 
+use super::gl::{Barriers, Invocation};
 use super::{BufferId, Driver, Geometry, Grid, Kernel, Name, Place, Sampler, Slot};
-use crate::data::{Bytes, Scalar};
+use crate::data::{Bytes, DType, Mismatch, Scalar};
 use crate::error::Result;
 use smallvec::SmallVec;
 use std::fmt;
@@ -10,12 +11,20 @@ use std::sync::Arc;
 #[derive(Debug, Clone)]
 pub(crate) enum Command {
     Launch(Call),
+    Shade(Invocation),
+    Barrier(Barriers),
     /// Each end is a buffer and an offset in it.
     Copy {
         driver: Driver,
         from: (BufferId, usize),
         to: (BufferId, usize),
         bytes: usize,
+    },
+    /// Between two textures of one format.
+    CopyTexture {
+        from: BufferId,
+        to: BufferId,
+        place: Place,
     },
     Fill {
         driver: Driver,
@@ -38,10 +47,26 @@ impl Command {
     pub fn driver(&self) -> Option<Driver> {
         match self {
             Command::Launch(call) => Some(call.launch.driver),
+            Command::Shade(_) | Command::Barrier(_) | Command::CopyTexture { .. } => {
+                Some(Driver::OpenGl)
+            }
             Command::Copy { driver, .. } | Command::Fill { driver, .. } => Some(*driver),
             Command::Move { from, to, .. } => {
                 from.driver().filter(|_| from.driver() == to.driver())
             }
+        }
+    }
+
+    /// What to call it, if it is one of the user's passes.
+    pub fn pass_name(&self) -> Option<&str> {
+        match self {
+            Command::Launch(Call { launch, .. }) => {
+                Some(launch.label.as_deref().unwrap_or(&launch.kernel.signature.name))
+            }
+            Command::Shade(Invocation { shade, .. }) => {
+                Some(shade.label.as_deref().unwrap_or(&shade.shader.name))
+            }
+            _ => None,
         }
     }
 }
@@ -88,6 +113,18 @@ pub(super) enum Counter {
     Step,
     Frame,
     Time,
+}
+
+impl Counter {
+    pub fn binding(self, dtype: &DType) -> Result<Binding, Mismatch> {
+        match dtype {
+            DType::Scalar(scalar) if scalar.is_float() || self != Counter::Time => {
+                Ok(Binding::Counter(self, *scalar))
+            }
+            _ if self == Counter::Time => Err("given the time in seconds".into()),
+            _ => Err("given a count".into()),
+        }
+    }
 }
 
 /// One round's launch.

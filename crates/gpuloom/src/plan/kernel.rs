@@ -7,18 +7,24 @@ use std::any::Any;
 use std::fmt::{self, Display};
 use std::sync::{Arc, OnceLock};
 
-/// The driver that launches kernels.
+/// A driver that work runs on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Driver {
     /// OpenCL, on any vendor's device.
     OpenCl,
     /// NVIDIA's CUDA driver, which runs the same OpenCL C and can replay loops as graphs.
     Cuda,
+    /// OpenGL, which runs shaders.
+    OpenGl,
 }
 
 impl Display for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Driver::Cuda { "CUDA" } else { "OpenCL" })
+        f.write_str(match self {
+            Driver::OpenCl => "OpenCL",
+            Driver::Cuda => "CUDA",
+            Driver::OpenGl => "OpenGL",
+        })
     }
 }
 
@@ -49,6 +55,7 @@ impl Kernel {
         match driver {
             Driver::OpenCl => self.opencl.get(),
             Driver::Cuda => self.cuda.as_ref()?.as_ref().ok(),
+            Driver::OpenGl => None,
         }
     }
 

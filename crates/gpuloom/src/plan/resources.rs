@@ -1,5 +1,6 @@
 //! The table of named buffers: their types, and the places that hold their current contents.
 
+use super::gl::Hazards;
 use super::{Command, Driver, Name, Pattern};
 use crate::data::{DType, Layout, Mismatch, Scalar, Shape, Strided};
 use crate::error::{Error, Result};
@@ -22,16 +23,29 @@ pub(crate) enum Place {
     Device(Driver),
     /// An OpenCL image with this many axes, read in this way.
     Image(u8, Texel),
+    /// An OpenGL texture that is read in this way.
+    Texture(Texel),
 }
 
 impl Place {
     pub const OPENCL: Place = Place::Device(Driver::OpenCl);
+    pub const GL: Place = Place::Device(Driver::OpenGl);
 
     pub fn driver(self) -> Option<Driver> {
         match self {
             Place::Host => None,
             Place::Device(driver) => Some(driver),
             Place::Image(..) => Some(Driver::OpenCl),
+            Place::Texture(_) => Some(Driver::OpenGl),
+        }
+    }
+
+    /// An image or a texture exchanges its contents only with this buffer of its own driver.
+    pub fn gateway(self) -> Option<Place> {
+        match self {
+            Place::Image(..) => Some(Place::OPENCL),
+            Place::Texture(_) => Some(Place::GL),
+            Place::Host | Place::Device(_) => None,
         }
     }
 }
@@ -72,6 +86,8 @@ pub(crate) struct Resource {
     pub accepted: Option<DType>,
     /// Its contents never return to the host.
     pub is_input: bool,
+    /// Where uploads go, if not to the driver that ran last.
+    pub home: Option<Driver>,
 }
 
 impl Resource {
@@ -82,7 +98,16 @@ impl Resource {
 
     pub fn with_layout(layout: Layout, dtype: DType, shape: Shape, typing: Typing) -> Resource {
         let current = SmallVec::new();
-        Resource { dtype, shape, layout, typing, current, accepted: None, is_input: false }
+        Resource {
+            dtype,
+            shape,
+            layout,
+            typing,
+            current,
+            accepted: None,
+            is_input: false,
+            home: None,
+        }
     }
 
     pub fn device_bytes(&self) -> usize {
@@ -156,17 +181,20 @@ impl Resource {
         if self.current.contains(&place) {
             return;
         }
-        // Images exchange their contents only with OpenCL buffers.
-        let is_image = |place: &Place| matches!(place, Place::Image(..));
-        let only_in_images = !self.current.is_empty() && self.current.iter().all(is_image);
-        if place != Place::OPENCL && (is_image(&place) || only_in_images) {
-            self.make_current(buffer, Place::OPENCL, commands);
+        // A new texture holds zeros, and so does any other place that is asked for them.
+        if self.current.is_empty() && matches!(place, Place::Texture(_)) {
+            return;
+        }
+        let distance = |from: &Place| (from.driver() != place.driver(), from.gateway().is_some());
+        let nearest = |resource: &Resource| resource.current.iter().copied().min_by_key(distance);
+        let gateway = place.gateway().or(nearest(self).and_then(Place::gateway));
+        if let Some(gateway) = gateway.filter(|&gateway| gateway != place) {
+            self.make_current(buffer, gateway, commands);
         }
         let bytes = self.device_bytes();
-        let distance = |from: &&Place| (is_image(from), from.driver() != place.driver());
-        match (self.current.iter().min_by_key(distance), place) {
+        match (nearest(self), place) {
             _ if bytes == 0 => {}
-            (Some(&from), _) => commands.push(Command::Move { buffer, from, to: place, bytes }),
+            (Some(from), _) => commands.push(Command::Move { buffer, from, to: place, bytes }),
             (None, Place::Device(driver)) => {
                 let pattern = Pattern::zero(bytes);
                 commands.push(Command::Fill { driver, buffer, offset: 0, bytes, pattern });
@@ -194,6 +222,7 @@ pub(crate) struct Resources {
     /// By buffer. Those of removed names stay until their slots are used again.
     buffers: Vec<Resource>,
     vacant: Vec<Slot>,
+    pub hazards: Hazards,
 }
 
 impl Resources {
@@ -220,8 +249,14 @@ impl Resources {
         self.contents[slot.0 as usize]
     }
 
+    /// The name that holds `buffer` now.
+    pub fn name_of(&self, buffer: BufferId) -> &str {
+        self.slots().find(|&slot| self.buffer(slot) == buffer).map_or("", |slot| self.name(slot))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.slots().map(|slot| self.name(slot))
+        // Those in angle brackets are gpuloom's own.
+        self.slots().map(|slot| self.name(slot)).filter(|name| !name.starts_with('<'))
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {

@@ -1,8 +1,9 @@
 //! Work as the front doors describe it: by name, and not yet checked.
 
+use super::gl::Shading;
 use super::{Grid, Kernel};
 use crate::data::{DType, Value};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, choose};
 use crate::source::Param;
 use crate::text::Span;
 use indexmap::IndexMap;
@@ -28,6 +29,7 @@ pub(crate) enum Action {
         grid: Grid,
         operands: Vec<Operand>,
     },
+    Shade(Arc<Shading>),
     Swap(Name, Name),
     Copy {
         from: Name,
@@ -53,26 +55,29 @@ impl From<Action> for Step {
 }
 
 impl Step {
-    pub fn for_each_kernel<'a>(steps: &'a [Step], visit: &mut dyn FnMut(&'a Arc<Kernel>)) {
+    /// Visits the steps within loops too.
+    pub fn for_each<'a>(steps: &'a [Step], visit: &mut dyn FnMut(&'a Step)) {
         for step in steps {
-            match &step.action {
-                Action::Launch { kernel, .. } => visit(kernel),
-                Action::Repeat { body, .. } | Action::Every { body, .. } => {
-                    Step::for_each_kernel(body, visit);
-                }
-                _ => {}
+            visit(step);
+            if let Action::Repeat { body, .. } | Action::Every { body, .. } = &step.action {
+                Step::for_each(body, visit);
             }
         }
+    }
+
+    pub fn for_each_kernel<'a>(steps: &'a [Step], visit: &mut dyn FnMut(&'a Arc<Kernel>)) {
+        Step::for_each(steps, &mut |step| {
+            if let Action::Launch { kernel, .. } = &step.action {
+                visit(kernel);
+            }
+        });
     }
 
     /// Adds the pass that this step came from to an error.
     pub(super) fn blame(&self, error: Error) -> Error {
         let label =
             self.label.as_ref().map_or("in this pass".into(), |name| format!("in pass `{name}`"));
-        match &self.origin {
-            Some(origin) => error.at(origin, label),
-            None => error,
-        }
+        error.at_any(self.origin.as_ref(), label)
     }
 }
 
@@ -115,6 +120,10 @@ impl Rounds {
 
     pub fn done(&self) -> u64 {
         self.done.load(Relaxed)
+    }
+
+    pub fn set_done(&self, rounds: u64) {
+        self.done.store(rounds, Relaxed);
     }
 
     /// Only the engine that runs the loop counts, so this needs no atomic addition.
@@ -197,15 +206,12 @@ pub enum Wrap {
 impl Sampler {
     /// A sampler from the words `linear` or `nearest`, and `clamp`, `repeat` or `mirror`.
     pub fn from_words(filter: &str, wrap: &str, normalized: bool) -> Result<Sampler> {
-        fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
-            choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
-                Error::argument(format!("a sampler has no {what} `{word}`"))
-                    .suggest(word, choices.iter().map(|choice| choice.0))
-            })
-        }
         let filters = [("linear", Filter::Linear), ("nearest", Filter::Nearest)];
         let wraps = [("clamp", Wrap::Clamp), ("repeat", Wrap::Repeat), ("mirror", Wrap::Mirror)];
-        let (filter, wrap) = (choose("filter", filter, &filters)?, choose("wrap", wrap, &wraps)?);
+        let (filter, wrap) = (
+            choose("a sampler has no filter", filter, &filters)?,
+            choose("a sampler has no wrap", wrap, &wraps)?,
+        );
         Ok(Sampler { filter, wrap, normalized })
     }
 }

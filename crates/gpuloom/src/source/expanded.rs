@@ -2,19 +2,16 @@
 
 use super::declarations::{Base, CType, Declarations, Variable};
 use super::mapped::MappedText;
-use super::preprocess::{Conditions, Preprocessed, preprocess};
+use super::preprocess::{Preprocessed, preprocess};
 use super::probe::{self, Compiler, Outline};
 use super::usage::{Access, Usage};
-use super::{GroupUse, ImageKind, Param, ParamKind, Signature, Source, Space, log};
+use super::{GroupUse, ImageKind, Param, ParamKind, Signature, Source, Space, log, markers};
 use crate::data::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::text::Span;
+use crate::text::{Span, TextFile};
 use indexmap::IndexMap;
 use std::ops::Range;
 use std::sync::Arc;
-
-/// Each round settles the conditions that the earlier answers uncovered.
-const MAX_CONDITION_ROUNDS: usize = 100;
 
 pub(crate) struct Expanded {
     /// The main file's name.
@@ -42,27 +39,20 @@ impl Expanded {
     pub fn new(source: &Source, compiler: &dyn Compiler) -> Result<Expanded> {
         let file = source.read().map_err(|error| error.with_kind(ErrorKind::Build))?;
         let setup = source.options.setup()?;
-        let mut known = Conditions::new();
-        for _ in 0..MAX_CONDITION_ROUNDS {
-            let (result, assumed) = preprocess(&file, &source.options, &setup, &known);
-            let answers = match assumed.is_empty() {
-                true => Vec::new(),
-                false => match probe::ask_conditions(compiler, assumed.keys(), &setup.flags) {
-                    // A malformed condition: building the source itself will say which.
-                    Err(error) if error.kind() == ErrorKind::Build => Vec::new(),
-                    answers => answers?,
-                },
-            };
-            if assumed.values().zip(&answers).all(|(assumed, answer)| assumed == answer) {
-                return Ok(Expanded::read(file.name.clone(), setup.flags, result?));
+        let read = preprocess(&file, &source.options, &setup, &|questions| {
+            match probe::ask_conditions(compiler, questions, &setup.flags) {
+                // A malformed condition: building the source itself will say which.
+                Err(error) if error.kind() == ErrorKind::Build => Ok(Vec::new()),
+                answers => answers,
             }
-            known.extend(assumed.into_keys().zip(answers));
-        }
-        Err(Error::build(format!("the conditions in `{}` nest too deeply", file.name)))
+        })?;
+        markers::check_all_used(&source.options, &read.markers)?;
+        Ok(Expanded::read(file.name.clone(), setup.flags, read))
     }
 
     fn read(name: String, flags: String, preprocessed: Preprocessed) -> Expanded {
-        let Preprocessed { text, tokens, unfilled, code_lines, has_line_directives } = preprocessed;
+        let Preprocessed { text, tokens, unfilled, code_lines, has_line_directives, .. } =
+            preprocessed;
         let mut self_aware_lines: Vec<usize> = (tokens.iter())
             .filter(|token| !has_line_directives && (token.is("__LINE__") || token.is("__FILE__")))
             .filter_map(|t| {
@@ -136,6 +126,14 @@ impl Expanded {
     /// The source with its includes and substitutions in place.
     pub fn text(&self) -> &str {
         self.text.text()
+    }
+
+    pub fn is_same_as(&self, other: &Expanded) -> bool {
+        (&self.name, &self.flags, self.text()) == (&other.name, &other.flags, other.text())
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Arc<TextFile>> {
+        self.text.files()
     }
 
     /// [`Self::text`], with `#line` directives if `__LINE__` or `__FILE__` would otherwise change.

@@ -1,6 +1,6 @@
 //! The source map: text that remembers where each of its bytes came from.
 
-use crate::text::Span;
+use crate::text::{Span, TextFile};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,6 +30,15 @@ impl MappedText {
             }
             _ => self.pieces.push((end, span)),
         }
+    }
+
+    pub fn push_own(&mut self, text: &str) {
+        self.text.push_str(text);
+    }
+
+    /// The files that it came from; one may come several times.
+    pub fn files(&self) -> impl Iterator<Item = &Arc<TextFile>> {
+        self.pieces.iter().map(|(_, span)| &span.file)
     }
 
     /// Ends the line, in such a way that neither a comment nor a backslash carries on to the next.
@@ -76,9 +85,6 @@ impl MappedText {
 impl crate::error::Error {
     /// Shows the user's line from which `range` of `text` came.
     pub(super) fn within(self, text: &MappedText, range: Range<usize>) -> Self {
-        match text.locate(range) {
-            Some(span) => self.at(&span, ""),
-            None => self,
-        }
+        self.at_any(text.locate(range).as_ref(), "")
     }
 }

@@ -61,10 +61,13 @@ pub(super) fn leading_word(text: &str) -> &str {
     &text[..text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len())]
 }
 
+/// The markers that a source holds.
+pub(super) type Seen = BTreeSet<(Kind, String)>;
+
 pub(super) struct Filler<'a> {
     options: &'a SourceOptions,
     folders: &'a [PathBuf],
-    seen: BTreeSet<(Kind, String)>,
+    pub seen: Seen,
     insertions: usize,
 }
 
@@ -150,22 +153,22 @@ impl<'a> Filler<'a> {
             }
         }
     }
+}
 
-    /// A substitution that matched no marker is probably misspelt.
-    pub fn check_all_used(&self) -> Result<()> {
-        let given = (self.options.macros.keys().map(|name| (Kind::Macro, "", name)))
-            .chain(self.options.functions.keys().map(|name| (Kind::Function, "function ", name)))
-            .chain(self.options.files.keys().map(|name| (Kind::File, "file ", name)));
-        let mut faults = Faults::default();
-        for (kind, word, name) in given {
-            if !self.seen.contains(&(kind, name.clone())) {
-                let others = self.seen.iter().filter(|seen| seen.0 == kind).map(|seen| &seen.1);
-                let unused = Error::build(format!("the source has no marker `//<<<{word}{name}`"));
-                faults.add(unused.suggest(name, others));
-            }
+/// A substitution that matched no marker is probably misspelt.
+pub(super) fn check_all_used(options: &SourceOptions, seen: &Seen) -> Result<()> {
+    let given = (options.macros.keys().map(|name| (Kind::Macro, "", name)))
+        .chain(options.functions.keys().map(|name| (Kind::Function, "function ", name)))
+        .chain(options.files.keys().map(|name| (Kind::File, "file ", name)));
+    let mut faults = Faults::default();
+    for (kind, word, name) in given {
+        if !seen.contains(&(kind, name.clone())) {
+            let others = seen.iter().filter(|seen| seen.0 == kind).map(|seen| &seen.1);
+            let unused = Error::build(format!("the source has no marker `//<<<{word}{name}`"));
+            faults.add(unused.suggest(name, others));
         }
-        faults.finish()
     }
+    faults.finish()
 }
 
 fn read(path: &Path, at: &Span) -> Result<Arc<TextFile>> {

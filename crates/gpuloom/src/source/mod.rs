@@ -4,6 +4,7 @@
 mod declarations;
 mod expanded;
 pub(crate) mod expression;
+pub(crate) mod glsl;
 mod lexer;
 mod library;
 mod log;

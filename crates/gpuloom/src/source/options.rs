@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// OpenCL C with its options. A string converts to source text, and a path to a file's contents.
+/// OpenCL C or GLSL with its options. A string converts to source text, and a path to a file's contents.
 #[derive(Debug, Clone)]
 pub struct Source {
     origin: Origin,

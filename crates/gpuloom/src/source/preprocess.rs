@@ -15,14 +15,18 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// Each round settles the conditions that the earlier answers uncovered.
+const MAX_CONDITION_ROUNDS: usize = 100;
+
 /// Conditions that depend on the compiler's own macros, and whether each holds.
-pub(super) type Conditions = IndexMap<String, bool>;
+type Conditions = IndexMap<String, bool>;
 
 /// All offsets are into `text`.
 #[derive(Default)]
 pub(super) struct Preprocessed {
     pub text: MappedText,
     pub tokens: Vec<Token>,
+    pub markers: markers::Seen,
     /// Markers that nothing filled, outside skipped code.
     pub unfilled: Vec<Range<usize>>,
     /// Where each line of code starts.
@@ -30,9 +34,31 @@ pub(super) struct Preprocessed {
     pub has_line_directives: bool,
 }
 
+/// Asks the compiler whether each of some `#if` conditions holds. It may give no answers.
+pub(super) type Oracle<'a> = &'a dyn Fn(&[&String]) -> Result<Vec<bool>>;
+
+pub(super) fn preprocess(
+    file: &Arc<TextFile>,
+    options: &SourceOptions,
+    setup: &Setup,
+    ask: Oracle,
+) -> Result<Preprocessed> {
+    let mut known = Conditions::new();
+    for _ in 0..MAX_CONDITION_ROUNDS {
+        let (result, assumed) = attempt(file, options, setup, &known);
+        let questions: Vec<_> = assumed.keys().collect();
+        let answers = if questions.is_empty() { Vec::new() } else { ask(&questions)? };
+        if assumed.values().zip(&answers).all(|(assumed, answer)| assumed == answer) {
+            return result;
+        }
+        known.extend(assumed.into_keys().zip(answers));
+    }
+    Err(Error::build(format!("the conditions in `{}` nest too deeply", file.name)))
+}
+
 /// Also returns the conditions that were not in `known`, with the values that were assumed for
 /// them. Until those are confirmed the result may be wrong, even if it is an error.
-pub(super) fn preprocess(
+fn attempt(
     file: &Arc<TextFile>,
     options: &SourceOptions,
     setup: &Setup,
@@ -49,9 +75,8 @@ pub(super) fn preprocess(
     };
     let result = (setup.prelude.iter().chain([file]))
         .try_for_each(|file| reader.read(file, 0))
-        .and_then(|()| reader.flush())
-        .and_then(|()| reader.filler.check_all_used());
-    (result.map(|()| reader.out), reader.assumed)
+        .and_then(|()| reader.flush());
+    (result.map(|()| Preprocessed { markers: reader.filler.seen, ..reader.out }), reader.assumed)
 }
 
 struct Reader<'a> {

@@ -32,13 +32,13 @@ impl<'a> Probe<'a> {
 }
 
 /// Whether each `#if` condition holds.
-pub(super) fn ask_conditions<'a>(
+pub(super) fn ask_conditions(
     compiler: &dyn Compiler,
-    conditions: impl ExactSizeIterator<Item = &'a String>,
+    conditions: &[&String],
     flags: &str,
 ) -> Result<Vec<bool>> {
     let (count, mut statements) = (conditions.len(), String::new());
-    for (i, condition) in conditions.enumerate() {
+    for (i, condition) in conditions.iter().enumerate() {
         let _ = writeln!(statements, "#if {condition}\ngpuloom_out[{i}] = 1;\n#endif");
     }
     let answers = compiler.run(&Probe::new("", &statements, count, flags))?;

@@ -8,6 +8,7 @@ mod operation;
 mod program;
 pub mod ptx;
 mod queue;
+mod sharing;
 mod status;
 mod stream;
 

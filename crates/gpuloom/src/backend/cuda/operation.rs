@@ -60,7 +60,7 @@ pub(super) fn lower(
         Command::Fill { buffer, offset, bytes, pattern, .. } => {
             MemoryOperation::Fill { to: address((buffer, offset))?, bytes, pattern }
         }
-        Command::Move { .. } => return Err(Error::device("CUDA has no images")),
+        _ => return Err(Error::device("CUDA has no images or shaders")),
     }));
     Ok(())
 }

@@ -2,12 +2,13 @@
 
 use super::device::Device;
 use super::memory::{self, Pinned};
+use super::sharing::Registration;
 use super::status::{Handle, Status, made};
 use super::stream::Stream;
-use crate::backend::{Backend, Fence, Memories, Memory, Visitor};
+use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way};
 use crate::data::Storage;
 use crate::error::{Error, Result};
-use crate::plan::{Command, ImageFormat};
+use crate::plan::Command;
 use cudarc::driver::sys::{self, CUresult};
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,10 +37,6 @@ impl Backend for Queue {
         memory::allocate(self.device, bytes)
     }
 
-    fn allocate_image(&self, _format: &ImageFormat) -> Result<Memory> {
-        Err(Error::device("images need OpenCL"))
-    }
-
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage> {
         Ok(Box::new(Pinned::new(self.device, bytes)?))
     }
@@ -56,10 +53,6 @@ impl Backend for Queue {
             })?
         };
         Ok(Memory::new(address as usize, bytes, ()))
-    }
-
-    unsafe fn recall(&self, _memory: &Memory, _start: *mut u8) -> Result<()> {
-        Ok(())
     }
 
     unsafe fn write(&self, target: &Memory, offset: usize, source: &[u8]) -> Result<()> {
@@ -92,6 +85,23 @@ impl Backend for Queue {
 
     fn submit(&self, commands: &[Command], memories: &dyn Memories, recurs: bool) -> Result<()> {
         self.stream.submit(commands, memories, recurs)
+    }
+
+    fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
+        Ok(Box::new(Registration::new(self.device, name)?))
+    }
+
+    fn copy_gl_buffer(
+        &self,
+        share: &GlShare,
+        own: &Memory,
+        way: Way,
+        bytes: usize,
+        _finish_gl: &dyn Fn(),
+    ) -> Result<()> {
+        let share: &Registration =
+            share.downcast_ref().ok_or_else(|| Error::device("the buffer is not CUDA's"))?;
+        self.stream.then(|stream| share.copy(stream, own, way, bytes))
     }
 
     fn expose(&self) {

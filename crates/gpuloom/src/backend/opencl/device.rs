@@ -1,14 +1,14 @@
 //! Finds the devices of every platform.
 
 use super::status::{Owned, Status};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use cl3::device as cl;
 use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION, get_platform_data};
 use cl3::types::{cl_device_id, cl_platform_id};
 use libloading::Library;
 use parking_lot::Mutex;
 use std::ffi::{c_char, c_void};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 /// NVIDIA's OpenCL driver, which containers often hold without telling the loader.
 // SAFETY: loading a vendor's driver is what the loader does too.
@@ -31,6 +31,8 @@ pub struct Device {
     pub memory: usize,
     pub uuid: Option<[u8; 16]>,
     context: Mutex<Option<Arc<Owned>>>,
+    /// How making the context for OpenGL's went, if that was tried.
+    gl_sharing: OnceLock<Result<()>>,
 }
 
 pub fn is_loader_present() -> bool {
@@ -109,6 +111,7 @@ impl Device {
             memory: number::<u64>(ask(cl::CL_DEVICE_GLOBAL_MEM_SIZE)) as usize,
             uuid: has_uuid.then(|| number(ask(CL_DEVICE_UUID_KHR))),
             context: Mutex::new(None),
+            gl_sharing: OnceLock::new(),
         }
     }
 
@@ -126,15 +129,55 @@ impl Device {
         if let Some(context) = &*context {
             return Ok(context.clone());
         }
-        let raw = cl3::context::create_context(
-            &[self.id()],
-            std::ptr::null(),
-            None,
-            std::ptr::null_mut(),
-        )
-        .during(&format!("open `{}`", self.name))?;
+        Ok(context.insert(self.create_context(&[])?).clone())
+    }
+
+    /// `properties` are none, or end with a zero.
+    fn create_context(&self, properties: &[isize]) -> Result<Arc<Owned>> {
+        let properties = if properties.is_empty() { std::ptr::null() } else { properties.as_ptr() };
+        let raw =
+            cl3::context::create_context(&[self.id()], properties, None, std::ptr::null_mut());
+        let raw = raw.during(&format!("open `{}`", self.name))?;
         // SAFETY: the context is new.
-        let owned = unsafe { Owned::new(raw, cl3::context::release_context) };
-        Ok(context.insert(Arc::new(owned)).clone())
+        Ok(Arc::new(unsafe { Owned::new(raw, cl3::context::release_context) }))
+    }
+
+    fn advertises_gl_sharing(&self) -> bool {
+        text(cl::get_device_data(self.id(), cl::CL_DEVICE_EXTENSIONS)).contains("cl_khr_gl_sharing")
+    }
+
+    /// Makes the context for sharing with an EGL display and context that last, if the driver
+    /// grants that and there is no context yet.
+    pub fn prepare_gl_sharing(&self, [display, gl_context]: [usize; 2]) {
+        const PLATFORM: usize = 0x1084;
+        const GL_CONTEXT: usize = 0x2008;
+        const EGL_DISPLAY: usize = 0x2009;
+        let mut context = self.context.lock();
+        if context.is_none() && self.advertises_gl_sharing() {
+            let properties = [
+                PLATFORM,
+                self.ask(cl::CL_DEVICE_PLATFORM),
+                GL_CONTEXT,
+                gl_context,
+                EGL_DISPLAY,
+                display,
+                0,
+            ];
+            let made = self.create_context(&properties.map(|word| word as isize));
+            self.gl_sharing.get_or_init(|| made.map(|made| *context = Some(made)));
+        }
+    }
+
+    pub(super) fn check_gl_sharing(&self) -> Result<()> {
+        Err(Error::device(match self.gl_sharing.get() {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(why)) => {
+                format!("the driver advertises `cl_khr_gl_sharing`, but refused it: {why}")
+            }
+            None if self.advertises_gl_sharing() => {
+                "OpenCL was not started for this OpenGL context".into()
+            }
+            None => "the driver has no `cl_khr_gl_sharing`".into(),
+        }))
     }
 }

@@ -5,7 +5,7 @@ use super::image::{self, Image};
 use super::memory::{self, Mapping};
 use super::program::{Kernel, Program};
 use super::status::{Owned, Status, failure};
-use crate::backend::{Backend, Fence, Memories, Memory, Visitor};
+use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way};
 use crate::data::Storage;
 use crate::error::{Error, Result};
 use crate::plan::{Argument, Call, Command, ImageFormat, Pattern, Place, Sampler};
@@ -190,6 +190,7 @@ impl Queue {
                 }
                 .during("copy an image")
             }
+            _ => Err(Error::device("OpenCL runs no shaders")),
         }
     }
 }
@@ -320,6 +321,42 @@ impl Backend for Queue {
         }
         result?;
         cl::flush(self.queue.raw).during("start queued work")
+    }
+
+    fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
+        self.device.check_gl_sharing()?;
+        // SAFETY: the context was made for the OpenGL context that is current, and the buffer is new.
+        unsafe {
+            let raw =
+                cl3::gl::create_from_gl_buffer(self.context.raw, mem::CL_MEM_READ_WRITE, name);
+            Ok(Box::new(Owned::new(raw.during("share an OpenGL buffer")?, mem::release_mem_object)))
+        }
+    }
+
+    fn copy_gl_buffer(
+        &self,
+        share: &GlShare,
+        own: &Memory,
+        way: Way,
+        bytes: usize,
+        finish_gl: &dyn Fn(),
+    ) -> Result<()> {
+        let share: &Owned =
+            share.downcast_ref().ok_or_else(|| Error::device("the buffer is not OpenCL's"))?;
+        let (queue, shared, own) = (self.queue.raw, share.raw, own.handle as cl_mem);
+        let (from, to) = if way == Way::ToGl { (own, shared) } else { (shared, own) };
+        // Without `cl_khr_gl_event`, only finishing orders one driver after the other.
+        finish_gl();
+        // SAFETY: one object is given, and the driver checks the ranges.
+        unsafe {
+            forget(cl3::gl::enqueue_acquire_gl_objects(queue, 1, &shared, 0, null()))
+                .during("acquire an OpenGL buffer")?;
+            let copied = forget(cl::enqueue_copy_buffer(queue, from, to, 0, 0, bytes, 0, null()));
+            copied
+                .and(forget(cl3::gl::enqueue_release_gl_objects(queue, 1, &shared, 0, null())))
+                .during("copy an OpenGL buffer")?;
+        }
+        self.finish()
     }
 
     fn fence(&self) -> Result<Box<dyn Fence>> {

@@ -1,10 +1,19 @@
-//! Arrays in `.npy`, `.bin` and `.png` files.
+//! Arrays in `.npy` and `.bin` files, in pictures and in films.
 
+mod draft;
+mod movie;
 mod npy;
 mod picture;
+mod recorder;
+
+pub use draft::abandon_writing;
+pub use recorder::Recorder;
 
 use super::{Array, ArrayView, DType, Shape};
 use crate::error::{Error, Result};
+use draft::Draft;
+use image::ImageFormat;
+use recorder::Film;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
@@ -13,17 +22,46 @@ use std::path::Path;
 enum Format {
     Npy,
     Raw,
-    Png,
+    Picture(ImageFormat),
+    Gif,
+    Mp4,
 }
 
 impl Format {
     fn of(path: &Path) -> Result<Format, &'static str> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        match extension.to_str() {
-            Some("npy") => Ok(Format::Npy),
-            Some("bin") => Ok(Format::Raw),
-            Some("png") => Ok(Format::Png),
-            _ => Err("its name must end in .npy, .bin or .png"),
+        Ok(match extension.to_str() {
+            Some("npy") => Format::Npy,
+            Some("bin") => Format::Raw,
+            Some("png") => Format::Picture(ImageFormat::Png),
+            Some("jpg" | "jpeg") => Format::Picture(ImageFormat::Jpeg),
+            Some("exr") => Format::Picture(ImageFormat::OpenExr),
+            Some("gif") => Format::Gif,
+            Some("mp4") => Format::Mp4,
+            _ => {
+                return Err(
+                    "its name must end in .npy, .bin, .png, .jpg or .exr, or for saving .gif or .mp4",
+                );
+            }
+        })
+    }
+}
+
+/// Where a picture shows an array's row 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowZero {
+    /// As for a buffer.
+    Top,
+    /// As for a texture.
+    Bottom,
+}
+
+impl RowZero {
+    /// Turns an array into a picture's order, or back.
+    fn upright(self, array: Array) -> Result<Array> {
+        match self {
+            RowZero::Top => Ok(array),
+            RowZero::Bottom => Array::copy_of(ArrayView::from(&array).flipped()),
         }
     }
 }
@@ -36,15 +74,27 @@ pub fn read_npy(path: impl AsRef<Path>) -> Result<Array> {
 
 /// Reads the contents of a buffer with this shape. A `.npy` file keeps its own type; a `.bin`
 /// file and a picture are read as `dtype`.
-pub(crate) fn read_like(path: &Path, shape: &Shape, dtype: &DType) -> Result<Array> {
+pub(crate) fn read_like(path: &Path, shape: &Shape, dtype: &DType, rows: RowZero) -> Result<Array> {
     let refuse = |cause: &dyn std::fmt::Display| Error::unreadable(path, cause);
     let format = Format::of(path).map_err(|cause| refuse(&cause))?;
     let array = File::open(path).and_then(|file| match format {
         Format::Npy => npy::read(file),
         Format::Raw => read_rest(file, 0, shape.clone(), dtype.clone()),
-        Format::Png => picture::read(file, shape, dtype),
+        Format::Picture(format) => {
+            rows.upright(picture::read(file, format, shape, dtype)?).map_err(io::Error::other)
+        }
+        Format::Gif | Format::Mp4 => Err(io::Error::other("films can only be saved")),
     });
     array.map_err(|cause| refuse(&cause))
+}
+
+/// The first two axes of what a file holds, if it says.
+pub(crate) fn extent(path: &Path) -> Option<[usize; 2]> {
+    match Format::of(path).ok()? {
+        Format::Picture(format) => picture::extent(File::open(path).ok()?, format).ok(),
+        Format::Npy => read_npy(path).ok()?.shape().first_chunk().copied(),
+        _ => None,
+    }
 }
 
 /// Reads an array that fills `file` from byte `start`, where the file stands, to its end.
@@ -64,21 +114,27 @@ fn read_rest(mut file: File, start: u64, shape: Shape, dtype: DType) -> io::Resu
 /// Writes an array in the format that the file's name ends in. The file appears whole or not at
 /// all.
 pub fn write<'a>(path: impl AsRef<Path>, array: impl Into<ArrayView<'a>>) -> Result<()> {
-    let (path, view) = (path.as_ref(), array.into());
-    let format = check_format(path, view.shape(), view.dtype())?;
-    let copy;
-    let view = if view.strided.is_dense() && *view.dtype() == view.dtype().native() {
-        view
-    } else {
-        copy = Array::copy_of(view)?;
-        ArrayView::from(&copy)
-    };
-    let bytes = &view.bytes[view.strided.origin..][..view.strided.nbytes()];
-    write_whole(path, |out| match format {
-        Format::Npy => npy::write(out, &view.strided, bytes),
-        Format::Raw => out.write_all(bytes),
-        Format::Png => picture::write(out, &view),
-    })
+    write_array(path.as_ref(), Array::copy_of(array)?, RowZero::Top)
+}
+
+/// [`write`] with no copy, and with row 0 where pictures are to show it.
+pub fn write_array(path: &Path, array: Array, rows: RowZero) -> Result<()> {
+    let array =
+        if *array.dtype() == array.dtype().native() { array } else { Array::copy_of(&array)? };
+    match check_format(path, array.shape(), array.dtype())? {
+        Format::Npy => write_whole(path, |out| npy::write(out, &array.strided, array.as_bytes())),
+        Format::Raw => write_whole(path, |out| out.write_all(array.as_bytes())),
+        Format::Picture(format) => {
+            let upright = rows.upright(array)?;
+            write_whole(path, |out| picture::write(out, format, &upright))
+        }
+        Format::Gif | Format::Mp4 => {
+            let upright = rows.upright(array)?;
+            let film = Film::open(path, upright.shape(), upright.dtype());
+            film.and_then(|film| film.write(&mut [Ok(upright)].into_iter()))
+                .map_err(|cause| Error::unwritable(path, cause))
+        }
+    }
 }
 
 /// Finds, before any work is done, what would keep such an array from being written to `path`.
@@ -95,7 +151,7 @@ pub fn check_creatable(path: impl AsRef<Path>) -> Result<()> {
 
 fn check_format(path: &Path, shape: &Shape, dtype: &DType) -> Result<Format> {
     let format = Format::of(path).map_err(|cause| Error::unwritable(path, cause))?;
-    if let Format::Png = format {
+    if !matches!(format, Format::Npy | Format::Raw) {
         picture::dimensions(shape, dtype).map_err(|cause| Error::unwritable(path, cause))?;
     }
     Ok(format)
@@ -109,38 +165,9 @@ pub fn write_whole(
     let path = path.as_ref();
     let written = Draft::beside(path).and_then(|draft| {
         let mut out = BufWriter::new(draft.file.as_file());
-        contents(&mut out)?;
-        out.into_inner()?.sync_data()?;
-        draft.file.persist(draft.target)?;
-        Ok(())
+        contents(&mut out).and_then(|()| out.flush())?;
+        drop(out);
+        draft.publish()
     });
     written.map_err(|cause| Error::unwritable(path, cause))
-}
-
-/// A temporary file that will be renamed over `target`.
-struct Draft {
-    file: tempfile::NamedTempFile,
-    target: std::path::PathBuf,
-}
-
-impl Draft {
-    fn beside(path: &Path) -> io::Result<Draft> {
-        // Through a link, the file that it points to is replaced.
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let existing = target.metadata().ok();
-        if existing.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
-            return Err(io::Error::other("it is read-only, or not a plain file"));
-        }
-        let folder = target.parent().unwrap_or(&target);
-        let file = (tempfile::Builder::new().prefix(".gpuloom-"))
-            .make_in(folder, |path| File::create_new(path))
-            .map_err(|cause| match cause.kind() {
-                io::ErrorKind::NotFound => io::Error::other("its folder doesn't exist"),
-                kind => kind.into(),
-            })?;
-        if let Some(old) = existing {
-            file.as_file().set_permissions(old.permissions())?;
-        }
-        Ok(Draft { file, target })
-    }
 }

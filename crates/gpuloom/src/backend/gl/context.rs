@@ -1,0 +1,288 @@
+//! A context, and the thread on which it is current.
+
+use super::pass::Caches;
+use crate::error::{Error, Result};
+use crate::plan::gl::GlLimits;
+use glow::HasContext;
+use glutin::config::Config;
+use glutin::context::{
+    ContextApi, ContextAttributesBuilder, GlProfile, NotCurrentContext, PossiblyCurrentContext,
+    Robustness, Version,
+};
+use glutin::display::{Display, GetGlDisplay, GlDisplay};
+use std::cell::RefCell;
+use std::ffi::CString;
+use std::sync::Arc;
+
+/// Shader compilers recurse deeply.
+const STACK_BYTES: usize = 32 << 20;
+const DEVICE_UUID_EXT: u32 = 0x9597;
+
+thread_local!(static CURRENT: RefCell<Option<Context>> = const { RefCell::new(None) });
+
+/// An OpenGL context on a thread of its own, for pipelines to run their shaders in. They make one
+/// themselves; a window that wants their textures gives them one from [`Graphics::sharing`].
+#[derive(Clone)]
+pub struct Graphics(Arc<Thread>);
+
+struct Thread {
+    /// Of one thread, so that a call can borrow from its caller.
+    pool: rayon::ThreadPool,
+    info: GraphicsInfo,
+    limits: GlLimits,
+    /// The EGL display and context, if they last until the process ends.
+    lasting_handles: Option<[usize; 2]>,
+}
+
+/// What runs a pipeline's shaders.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphicsInfo {
+    /// The driver's name for it.
+    pub renderer: String,
+    /// OpenGL's, as GLSL counts: 430 for 4.3.
+    pub version: u32,
+    /// Whether it draws on the CPU.
+    pub is_software: bool,
+    pub(crate) uuid: Option<[u8; 16]>,
+}
+
+pub(super) struct Context {
+    pub gl: glow::Context,
+    pub version: u32,
+    pub caches: RefCell<Caches>,
+    display: Display,
+    _current: PossiblyCurrentContext,
+}
+
+impl Graphics {
+    /// A context whose textures `window` can draw. Both are made for `config`.
+    pub fn sharing(config: &Config, window: &NotCurrentContext) -> Result<Graphics> {
+        let started = Self::create_context(config, Some(window))
+            .and_then(|context| Self::start(context, false));
+        started.map_err(|why| Error::device(format!("can't make an OpenGL context: {why}")))
+    }
+
+    /// What runs its shaders.
+    pub fn info(&self) -> &GraphicsInfo {
+        &self.0.info
+    }
+
+    pub(crate) fn limits(&self) -> GlLimits {
+        self.0.limits
+    }
+
+    pub(crate) fn lasting_handles(&self) -> Option<[usize; 2]> {
+        self.0.lasting_handles
+    }
+
+    /// Tells contexts apart.
+    pub(crate) fn key(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Of the newest version there is; some drivers give no more than is asked for.
+    pub(super) fn create_context(
+        config: &Config,
+        shared: Option<&NotCurrentContext>,
+    ) -> Result<NotCurrentContext, String> {
+        // Robust access keeps a wrong index from reading beyond its buffer.
+        let kinds = [Robustness::RobustNoResetNotification, Robustness::NotRobust];
+        let versions = [(4, 6), (4, 5), (4, 3), (4, 1), (3, 3)];
+        let mut why = String::new();
+        for ((major, minor), robustness) in
+            versions.into_iter().flat_map(|v| kinds.map(|kind| (v, kind)))
+        {
+            let attributes = ContextAttributesBuilder::new()
+                .with_profile(GlProfile::Core)
+                .with_robustness(robustness)
+                .with_context_api(ContextApi::OpenGl(Some(Version::new(major, minor))));
+            let attributes =
+                shared.into_iter().fold(attributes, |all, other| all.with_sharing(other));
+            // SAFETY: no window is named.
+            match unsafe { config.display().create_context(config, &attributes.build(None)) } {
+                Ok(context) => return Ok(context),
+                Err(cause) => why = cause.to_string(),
+            }
+        }
+        Err(why)
+    }
+
+    pub(super) fn start(context: NotCurrentContext, is_lasting: bool) -> Result<Graphics, String> {
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(STACK_BYTES);
+        let pool =
+            builder.thread_name(|_| "gpuloom-gl".into()).build().map_err(|e| e.to_string())?;
+        let lasting_handles = egl_handles(&context).filter(|_| is_lasting);
+        let (info, limits) = pool.install(|| {
+            let context = Context::new(context)?;
+            let facts = (context.info(), context.limits());
+            CURRENT.set(Some(context));
+            Ok::<_, String>(facts)
+        })?;
+        Ok(Graphics(Arc::new(Thread { pool, info, limits, lasting_handles })))
+    }
+
+    /// Runs `work` where the context is current, and waits for it to return.
+    pub(super) fn call<T: Send>(&self, work: impl FnOnce(&Context) -> T + Send) -> T {
+        let only_drop_takes = "the context lives as long as its thread";
+        self.0.pool.install(|| {
+            CURRENT.with_borrow(|context| work(context.as_ref().expect(only_drop_takes)))
+        })
+    }
+
+    /// [`Self::call`], with OpenGL's errors as ours. `action` completes "OpenGL failed to".
+    pub(super) fn checked<T: Send>(
+        &self,
+        action: &str,
+        work: impl FnOnce(&Context) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.call(|context| {
+            let result = work(context);
+            let why = match context.take_error() {
+                glow::NO_ERROR => return result,
+                glow::OUT_OF_MEMORY => "the device is out of memory",
+                glow::CONTEXT_LOST => "the device was reset, perhaps because a shader ran too long",
+                glow::INVALID_FRAMEBUFFER_OPERATION => {
+                    "it can't draw into a texture of this format"
+                }
+                _ => "the driver refused",
+            };
+            Err(Error::device(format!("OpenGL failed to {action}: {why}")))
+        })
+    }
+}
+
+impl std::fmt::Debug for Graphics {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Graphics({})", self.info())
+    }
+}
+
+impl std::fmt::Display for GraphicsInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}, OpenGL {}.{}", self.renderer, self.version / 100, self.version / 10 % 10)
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.pool.install(|| drop(CURRENT.take()));
+    }
+}
+
+fn egl_handles(context: &NotCurrentContext) -> Option<[usize; 2]> {
+    use glutin::context::{AsRawContext, RawContext};
+    use glutin::display::{AsRawDisplay, RawDisplay};
+    match (context.display().raw_display(), context.raw_context()) {
+        #[cfg(not(target_os = "macos"))]
+        (RawDisplay::Egl(display), RawContext::Egl(context)) => {
+            Some([display as usize, context as usize])
+        }
+        #[allow(unreachable_patterns)]
+        _ => None,
+    }
+}
+
+fn make_current(context: NotCurrentContext) -> glutin::error::Result<PossiblyCurrentContext> {
+    use glutin::context::NotCurrentGlContext;
+    use glutin::context::PossiblyCurrentContext as Current;
+    let context = context.treat_as_possibly_current();
+    match &context {
+        #[cfg(not(target_os = "macos"))]
+        Current::Egl(context) => context.make_current_surfaceless(),
+        #[cfg(windows)]
+        Current::Wgl(context) => context.make_current_surfaceless(),
+        #[cfg(target_os = "macos")]
+        Current::Cgl(context) => context.make_current_surfaceless(),
+        #[allow(unreachable_patterns)]
+        _ => {
+            Err(glutin::error::ErrorKind::NotSupported("a context with no window needs EGL").into())
+        }
+    }
+    .map(|()| context)
+}
+
+impl Context {
+    fn new(context: NotCurrentContext) -> Result<Context, String> {
+        let (display, current) =
+            (context.display(), make_current(context).map_err(|e| e.to_string())?);
+        // SAFETY: the context is current, and the loader is its display's.
+        unsafe {
+            let gl =
+                glow::Context::from_loader_function_cstr(|name| display.get_proc_address(name));
+            gl.bind_vertex_array(Some(gl.create_vertex_array()?));
+            gl.disable(glow::DITHER);
+            gl.pixel_store_i32(glow::PACK_ALIGNMENT, 1);
+            gl.pixel_store_i32(glow::UNPACK_ALIGNMENT, 1);
+            let version = gl.version().major * 100 + gl.version().minor * 10;
+            Ok(Context { gl, version, caches: RefCell::default(), display, _current: current })
+        }
+    }
+
+    /// A function that `glow` lacks.
+    ///
+    /// # Safety
+    /// `F` is its `extern "system"` pointer type, and the context's version has it.
+    pub unsafe fn function<F>(&self, name: &str) -> Result<F> {
+        let address = self.display.get_proc_address(&CString::new(name).unwrap_or_default());
+        let missing = || Error::device(format!("OpenGL lacks `{name}`"));
+        // SAFETY: the caller's promise.
+        (!address.is_null())
+            .then(|| unsafe { std::mem::transmute_copy(&address) })
+            .ok_or_else(missing)
+    }
+
+    /// The first error since the last call; the others are dropped.
+    pub fn take_error(&self) -> u32 {
+        // SAFETY: the context is current. A lost one has errors without end.
+        let errors = (0..16).map(|_| unsafe { self.gl.get_error() });
+        errors
+            .take_while(|&error| error != glow::NO_ERROR)
+            .reduce(|first, _| first)
+            .unwrap_or(glow::NO_ERROR)
+    }
+
+    fn info(&self) -> GraphicsInfo {
+        type Query = unsafe extern "system" fn(u32, u32, *mut [u8; 16]);
+        let has_uuid = self.gl.supported_extensions().contains("GL_EXT_memory_object");
+        // SAFETY: the context is current, and the extension has that function.
+        let (renderer, uuid) = unsafe {
+            let query =
+                has_uuid.then(|| self.function::<Query>("glGetUnsignedBytei_vEXT").ok()).flatten();
+            let uuid = query.map(|query| {
+                let mut uuid = [0; 16];
+                query(DEVICE_UUID_EXT, 0, &mut uuid);
+                uuid
+            });
+            (self.gl.get_parameter_string(glow::RENDERER), uuid)
+        };
+        self.take_error();
+        let is_software =
+            ["llvmpipe", "softpipe", "Software"].iter().any(|name| renderer.contains(name));
+        GraphicsInfo { renderer, version: self.version, is_software, uuid }
+    }
+
+    fn limits(&self) -> GlLimits {
+        let (gl, computes) = (&self.gl, self.version >= 430);
+        // SAFETY: the context is current, and its version has each name that is asked for.
+        unsafe {
+            let groups =
+                |axis| gl.get_parameter_indexed_i32(glow::MAX_COMPUTE_WORK_GROUP_COUNT, axis);
+            GlLimits {
+                texture_side: gl.get_parameter_i32(glow::MAX_TEXTURE_SIZE) as usize,
+                targets: gl.get_parameter_i32(glow::MAX_DRAW_BUFFERS) as usize,
+                groups: [0, 1, 2]
+                    .map(|axis| if computes { groups(axis) as u32 as usize } else { 0 }),
+                storage_bytes: match computes {
+                    true => gl.get_parameter_i64(glow::MAX_SHADER_STORAGE_BLOCK_SIZE) as usize,
+                    false => 0,
+                },
+            }
+        }
+    }
+}
+
+/// `glow` fails to create an object only if the driver gives no name.
+pub(super) fn named<T>(created: Result<T, String>) -> Result<T> {
+    created.map_err(|why| Error::device(format!("OpenGL failed to create an object: {why}")))
+}

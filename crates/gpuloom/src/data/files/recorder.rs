@@ -1,0 +1,179 @@
+//! Saves every frame of a run, on other threads, while the run goes on.
+
+use super::draft::Draft;
+use super::movie::{self, Ffmpeg, Frames};
+use super::{Format, RowZero, check_writable, picture, write_array};
+use crate::data::{Array, DType, Shape, threads};
+use crate::error::{Error, Result};
+use parking_lot::Mutex;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread::{self, JoinHandle};
+
+/// Frames that may wait for an encoder; after that the run does.
+const FRAMES_AHEAD: usize = 2;
+const MOST_THREADS: usize = 8;
+
+/// Writes frames to a `.gif` or an `.mp4`, or each to a file whose name has its number for `%04d`.
+///
+/// A film appears when [`Recorder::finish`] is called, and not at all if it is dropped before.
+pub struct Recorder {
+    path: PathBuf,
+    shape: Shape,
+    count: u64,
+    /// A frame with its number, or `None` after the last one.
+    frames: Option<SyncSender<Option<(u64, Array)>>>,
+    workers: Vec<JoinHandle<Result<()>>>,
+}
+
+impl Recorder {
+    /// Whether the name is one for every frame of a run.
+    pub fn suits(path: &Path) -> bool {
+        numbered(path, 0).is_some() || matches!(Format::of(path), Ok(Format::Gif | Format::Mp4))
+    }
+
+    /// Refuses at once what could not be written.
+    pub fn new(
+        path: impl AsRef<Path>,
+        shape: &Shape,
+        dtype: &DType,
+        rows: RowZero,
+    ) -> Result<Recorder> {
+        let (path, (sender, receiver)) = (path.as_ref().to_path_buf(), sync_channel(FRAMES_AHEAD));
+        let workers = match numbered(&path, 0) {
+            Some(first) => {
+                check_writable(first, shape, dtype)?;
+                let receiver = Arc::new(Mutex::new(receiver));
+                let start = |_| {
+                    let (pattern, receiver) = (path.clone(), receiver.clone());
+                    thread::spawn(move || write_numbered(&pattern, rows, &receiver))
+                };
+                (0..threads::workers().min(MOST_THREADS)).map(start).collect()
+            }
+            None => {
+                let film = Film::open(&path, shape, dtype)
+                    .map_err(|cause| Error::unwritable(&path, cause))?;
+                let path = path.clone();
+                vec![thread::spawn(move || {
+                    let mut frames = std::iter::from_fn(|| match receiver.recv() {
+                        Ok(frame) => {
+                            frame.map(|(_, array)| rows.upright(array).map_err(io::Error::other))
+                        }
+                        Err(_) => Some(Err(io::ErrorKind::Interrupted.into())),
+                    });
+                    film.write(&mut frames).map_err(|cause| Error::unwritable(&path, cause))
+                })]
+            }
+        };
+        Ok(Recorder { path, shape: shape.clone(), count: 0, frames: Some(sender), workers })
+    }
+
+    /// Numbers the next frame `number`.
+    pub fn starting_at(mut self, number: u64) -> Self {
+        self.count = number;
+        self
+    }
+
+    /// Adds a frame. It waits only if the encoder is behind.
+    pub fn push(&mut self, frame: Array) -> Result<()> {
+        if *frame.shape() != self.shape && numbered(&self.path, 0).is_none() {
+            let (first, given) = (&self.shape, frame.shape());
+            return Err(Error::unwritable(
+                &self.path,
+                format!("its frames have shape {first}, and one has {given}"),
+            ));
+        }
+        let is_sound = !self.workers.iter().any(JoinHandle::is_finished);
+        let sender = self.frames.as_ref().filter(|_| is_sound);
+        if sender.is_none_or(|sender| sender.send(Some((self.count, frame))).is_err()) {
+            return self.join().and(Err(Error::unwritable(&self.path, "an earlier frame failed")));
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Waits until every frame is written.
+    pub fn finish(mut self) -> Result<()> {
+        self.frames.iter().for_each(|sender| _ = sender.send(None));
+        self.join()
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.frames = None;
+        let crashed = |_| Err(Error::unwritable(&self.path, "the encoder failed"));
+        self.workers
+            .drain(..)
+            .map(|worker| worker.join().unwrap_or_else(crashed))
+            .fold(Ok(()), Result::and)
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        let _ = self.join();
+    }
+}
+
+fn write_numbered(
+    pattern: &Path,
+    rows: RowZero,
+    frames: &Mutex<Receiver<Option<(u64, Array)>>>,
+) -> Result<()> {
+    let next = || frames.lock().recv();
+    while let Ok(Some((number, array))) = next() {
+        write_array(&numbered(pattern, number).unwrap_or_default(), array, rows)?;
+    }
+    Ok(())
+}
+
+pub(super) struct Film {
+    /// Before the draft, so that it has ended when that is removed. `None` for a `.gif`.
+    ffmpeg: Option<Ffmpeg>,
+    draft: Draft,
+    size: (u32, u32),
+}
+
+impl Film {
+    pub fn open(path: &Path, shape: &Shape, dtype: &DType) -> io::Result<Film> {
+        let (width, height, _) = picture::dimensions(shape, dtype)?;
+        let (size, draft) = ((width, height), Draft::beside(path)?);
+        let ffmpeg = match Format::of(path) {
+            Ok(Format::Mp4) => Some(Ffmpeg::start(&draft, size)?),
+            Ok(Format::Gif) if width.max(height) <= u16::MAX.into() => None,
+            Ok(Format::Gif) => return Err(io::Error::other("a GIF's sides are at most 65535")),
+            _ => {
+                return Err(io::Error::other(
+                    "a recording's name ends in .gif or .mp4, or holds %04d",
+                ));
+            }
+        };
+        Ok(Film { ffmpeg, draft, size })
+    }
+
+    pub fn write(self, frames: Frames) -> io::Result<()> {
+        let mut frames = frames.peekable();
+        frames.peek().ok_or_else(|| io::Error::other("there are no frames"))?;
+        match self.ffmpeg {
+            Some(ffmpeg) => ffmpeg.write(&mut frames),
+            None => movie::write_gif(&self.draft, self.size, &mut frames),
+        }?;
+        self.draft.publish()
+    }
+}
+
+/// `pattern` with the frame's number in place of a `%d` or `%04d`, if its file name has one.
+pub(super) fn numbered(pattern: &Path, frame: u64) -> Option<PathBuf> {
+    let name = pattern.file_name()?.to_str()?;
+    name.match_indices('%').find_map(|(at, _)| {
+        let (digits, after) = name[at + 1..].split_once('d')?;
+        let width: u8 =
+            if digits.is_empty() { 0 } else { digits.strip_prefix('0')?.parse().ok()? };
+        Some(pattern.with_file_name(format!(
+            "{}{frame:0width$}{after}",
+            &name[..at],
+            width = width.into()
+        )))
+    })
+}

@@ -1,0 +1,160 @@
+//! Feeds the planner's batches to the drivers, at a pace that keeps them busy and stoppable.
+
+use super::Watcher;
+use super::interrupt::{Poll, interrupted};
+use super::link::Links;
+use super::store::Store;
+use crate::backend::Memories;
+use crate::error::{Error, Result};
+use crate::plan::{Command, Place, Rounds, Sink};
+use indexmap::IndexMap;
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// Batches in flight: enough that the device never waits for the host.
+const BATCHES_AHEAD: usize = 3;
+/// Launches outside a loop are fenced in groups of this many. It has many divisors, so that a
+/// caller's own loop makes the same group again and again.
+const EAGER_BATCH: usize = 120;
+/// Few sizes, so that batches recur.
+const BATCH_SIZES: [usize; 4] = [512, 64, 8, 1];
+/// A batch should end within this time, so that progress shows and Ctrl-C works.
+const BATCH_TIME: Duration = Duration::from_millis(20);
+
+/// Seconds by the name of a pass.
+pub type PassTimes = IndexMap<String, f64>;
+
+/// Hands each run of commands to its driver, and carries buffers between drivers itself.
+pub(super) fn execute(
+    commands: &[Command],
+    links: &Links,
+    store: &Store,
+    recurs: bool,
+) -> Result<()> {
+    for run in commands.chunk_by(|a, b| a.driver().is_some() && a.driver() == b.driver()) {
+        match (run[0].driver(), &run[0]) {
+            (Some(driver), _) => drop(links.get(driver)?.submit(run, store, recurs)?),
+            (
+                None,
+                &Command::Move {
+                    buffer,
+                    from: from @ Place::Device(source),
+                    to: to @ Place::Device(target),
+                    bytes,
+                },
+            ) => {
+                links.hand_over(
+                    (source, store.get(buffer, from)?),
+                    (target, store.get(buffer, to)?),
+                    bytes,
+                )?;
+            }
+            (None, command) => return Err(Error::device(format!("no driver can do {command:?}"))),
+        }
+    }
+    Ok(())
+}
+
+/// Runs each pass alone, and adds the time until the device has finished it.
+fn execute_timed(
+    commands: &[Command],
+    links: &Links,
+    store: &Store,
+    times: &mut PassTimes,
+) -> Result<()> {
+    let finish = || links.open().try_for_each(|link| link.timeline.finish());
+    finish()?;
+    for run in
+        commands.chunk_by(|a, b| matches!(a, Command::Barrier(_)) || a.pass_name() == b.pass_name())
+    {
+        let started = Instant::now();
+        execute(run, links, store, false).and_then(|()| finish())?;
+        let name = run[run.len() - 1].pass_name().unwrap_or("copies and hand-overs");
+        *times.entry(name.into()).or_default() += started.elapsed().as_secs_f64();
+    }
+    Ok(())
+}
+
+pub(super) struct Executor<'a> {
+    pub links: &'a Links,
+    pub store: &'a Store,
+    pub launches: &'a mut u64,
+    /// `None` outside a loop.
+    pub pace: Option<Pace<'a>>,
+    /// With the plan's number of commands.
+    pub watcher: Option<(Watcher<'a>, u64)>,
+    pub times: Option<&'a mut PassTimes>,
+}
+
+/// Sizes a loop's batches by how fast the device gets through them. Results don't depend on it.
+pub(super) struct Pace<'a> {
+    rounds: &'a Rounds,
+    /// When the queue was last seen to move, and where it was then.
+    since: Instant,
+    position: Option<u64>,
+    /// Commands of this run that have ended.
+    passed: u64,
+    poll: Option<Poll>,
+}
+
+impl<'a> Pace<'a> {
+    pub fn new(rounds: &'a Rounds) -> Self {
+        Pace { rounds, since: Instant::now(), position: None, passed: 0, poll: Poll::start() }
+    }
+
+    fn observe(&mut self, reached: u64) {
+        let commands = reached.saturating_sub(self.position.unwrap_or(reached));
+        if commands == 0 {
+            return;
+        }
+        let took = std::mem::replace(&mut self.since, Instant::now()).elapsed();
+        (self.position, self.passed) = (Some(reached), self.passed + commands);
+        let fits = |&size: &usize| took.mul_f64(size as f64 / commands as f64) <= BATCH_TIME;
+        let size = BATCH_SIZES.into_iter().find(fits).unwrap_or(1);
+        // Shrinking takes strong evidence, since a new size means new graphs.
+        if size > self.rounds.batch.load(Relaxed) || took > 10 * BATCH_TIME {
+            self.rounds.batch.store(size, Relaxed);
+        }
+    }
+}
+
+impl Sink for Executor<'_> {
+    fn batch_size(&self) -> usize {
+        self.pace.as_ref().map_or(EAGER_BATCH, |pace| pace.rounds.batch.load(Relaxed).max(1))
+    }
+
+    fn submit(&mut self, batch: &[Command]) -> Result<()> {
+        let timelines = || self.links.open().map(|link| &link.timeline);
+        if let Some(pace) = &mut self.pace {
+            pace.position
+                .get_or_insert_with(|| timelines().map(|timeline| timeline.advance(0)).sum());
+        }
+        match &mut self.times {
+            Some(times) => execute_timed(batch, self.links, self.store, times)?,
+            None => execute(batch, self.links, self.store, self.pace.is_some())?,
+        }
+        *self.launches +=
+            batch.iter().filter(|c| matches!(c, Command::Launch(_) | Command::Shade(_))).count()
+                as u64;
+        if timelines().map(|timeline| timeline.unfenced()).sum::<u64>()
+            >= self.batch_size().min(EAGER_BATCH) as u64
+        {
+            // A loop's batches are sized to be short.
+            let mut busy = timelines().filter(|timeline| timeline.unfenced() > 0);
+            busy.try_for_each(|timeline| timeline.throttle(BATCHES_AHEAD, self.pace.is_none()))?;
+        }
+        let Some(pace) = &mut self.pace else { return Ok(()) };
+        pace.observe(timelines().map(|timeline| timeline.reached()).sum());
+        pace.poll.iter_mut().try_for_each(Poll::check)?;
+        match &mut self.watcher {
+            Some((watch, total)) => {
+                match watch((pace.passed as f64 / (*total).max(1) as f64).min(1.0)) {
+                    ControlFlow::Break(()) => Err(interrupted()),
+                    ControlFlow::Continue(()) => Ok(()),
+                }
+            }
+            None => Ok(()),
+        }
+    }
+}

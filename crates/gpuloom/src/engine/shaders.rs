@@ -1,0 +1,201 @@
+//! From GLSL to a linked program.
+
+use crate::backend::gl::{Graphics, GraphicsInfo, Program};
+use crate::error::{Error, Faults, Result, quoted_list};
+use crate::plan::gl::Shader;
+use crate::source::Source;
+use crate::source::glsl::{Adapted, DEFAULT_VERTEX_SHADER, Form, Glsl, Stage, Storage};
+use crate::text::TextFile;
+use std::sync::Arc;
+
+/// NVIDIA's data-centre GPUs that have next to no graphics units. The choice goes by name, because
+/// no result may depend on a timer.
+const WEAK_AT_GRAPHICS: [&str; 8] =
+    ["H100", "H200", "H800", "H20", "GH200", "B200", "GB200", "GB300"];
+
+/// The shaders of one pass.
+pub(crate) struct ShaderSource {
+    /// Compute, or else fragment.
+    pub main: Source,
+    pub is_compute: bool,
+    pub vertex: Option<Source>,
+    /// Its number of targets, if the pass draws all of them with no blending or depth.
+    pub plain_targets: Option<usize>,
+}
+
+/// The stages of a [`ShaderSource`], read to the end; the main one comes last.
+pub(crate) struct Stages(Vec<Glsl>);
+
+#[derive(Clone)]
+pub(crate) struct BuiltShader {
+    pub shader: Arc<Shader>,
+    /// Tells whether a reload has changed it.
+    key: blake3::Hash,
+    pub files: Vec<Arc<TextFile>>,
+}
+
+impl Stages {
+    pub fn read(graphics: &Graphics, source: &ShaderSource) -> Result<Stages> {
+        let compiles =
+            |text: &str| matches!(Program::check(graphics, Stage::Vertex, text), Ok(None));
+        let default = Source::from(DEFAULT_VERTEX_SHADER);
+        let all = match source.is_compute {
+            true => vec![(&source.main, Stage::Compute)],
+            false => vec![
+                (source.vertex.as_ref().unwrap_or(&default), Stage::Vertex),
+                (&source.main, Stage::Fragment),
+            ],
+        };
+        let read = |&(source, stage)| Glsl::read(source, stage, &compiles);
+        let stages = all.iter().map(read).collect::<Result<Vec<_>>>()?;
+        Glsl::check_substitutions(&stages, &source.main.options)?;
+        match stages.iter().find(|stage| !stage.has_entry()) {
+            Some(stage) => {
+                Err(Error::build(format!("`{}` has no `main` or `mainImage`", stage.name)))
+            }
+            None => Ok(Stages(stages)),
+        }
+    }
+
+    /// The name and the text for the compiler of each stage that the user wrote.
+    pub fn texts(&self, source: &ShaderSource) -> impl Iterator<Item = (String, String)> {
+        let own = self.0.iter().skip((!source.is_compute && source.vertex.is_none()).into());
+        own.map(|stage| {
+            (stage.name.clone(), stage.adapt(stage.least_version(), Form::Plain).text())
+        })
+    }
+
+    fn main(&self) -> &Glsl {
+        &self.0[self.0.len() - 1]
+    }
+
+    fn key(&self, source: &ShaderSource) -> blake3::Hash {
+        let texts: Vec<_> = self.0.iter().map(|stage| (&stage.name, stage.text())).collect();
+        blake3::hash(format!("{:?}", (texts, source.plain_targets)).as_bytes())
+    }
+
+    /// Gives back the one of `earlier` that it equals, if there is one.
+    pub fn find<'a>(
+        &self,
+        source: &ShaderSource,
+        mut earlier: impl Iterator<Item = &'a BuiltShader>,
+    ) -> Option<BuiltShader> {
+        let key = self.key(source);
+        earlier.find(|built| built.key == key).cloned()
+    }
+
+    pub fn build(&self, graphics: &Graphics, source: &ShaderSource) -> Result<BuiltShader> {
+        let (main, mut faults) = (self.main(), Faults::default());
+        let versions: Vec<_> =
+            self.0.iter().filter_map(|stage| faults.keep(version_for(graphics, stage))).collect();
+        faults.finish()?;
+        let plain = self
+            .0
+            .iter()
+            .zip(&versions)
+            .map(|(stage, &version)| (stage.stage, stage.adapt(version, Form::Plain)));
+        let (mut program, mut interface) = self.link(graphics, plain.collect())?;
+        interface.outputs = if source.is_compute { Vec::new() } else { main.outputs() };
+
+        let (mut stores_targets, mut why_not_compute) = (false, None);
+        if !source.is_compute && prefers_compute(graphics.info()) {
+            why_not_compute = match source.plain_targets {
+                None => Some("it has a vertex shader, blending or depth".into()),
+                Some(targets) => main.why_not_compute().or_else(|| {
+                    let text = main.adapt(versions[1], Form::Compute { targets });
+                    let Ok(converted) = self.link(graphics, vec![(Stage::Compute, text)]) else {
+                        return Some("it doesn't build as one".into());
+                    };
+                    let outputs = std::mem::take(&mut interface.outputs);
+                    (program, interface, stores_targets) = (converted.0, converted.1, true);
+                    interface.outputs = outputs;
+                    None
+                }),
+            };
+        }
+        let shader = Shader {
+            name: std::path::Path::new(&main.name)
+                .file_name()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
+            interface,
+            stores_targets,
+            covers_targets: source.plain_targets.is_some()
+                && !main.uses("discard")
+                && !main.uses("gl_SampleMask"),
+            why_not_compute,
+            sets_point_size: self.0[0].uses("gl_PointSize"),
+            mentions: self.0.iter().flat_map(Glsl::mentions).collect(),
+            limits: graphics.limits(),
+            handle: Box::new(program),
+        };
+        let files = self.0.iter().flat_map(Glsl::files).cloned().collect();
+        Ok(BuiltShader { shader: shader.into(), key: self.key(source), files })
+    }
+
+    fn link(
+        &self,
+        graphics: &Graphics,
+        stages: Vec<(Stage, Adapted)>,
+    ) -> Result<(Program, crate::plan::gl::Interface)> {
+        let texts: Vec<_> = stages.iter().map(|(stage, text)| (*stage, text.text())).collect();
+        let globals: Vec<_> = (self.0.iter())
+            .flat_map(|stage| {
+                stage
+                    .globals
+                    .iter()
+                    .filter(|g| g.storage != Storage::In || stage.stage == Stage::Vertex)
+            })
+            .cloned()
+            .collect();
+        Program::build(graphics, &texts, &globals, &self.0[0].input_locations())?.map_err(
+            |(stage, log)| match stage {
+                Some(index) => stages[index].1.diagnose(&log),
+                None => {
+                    let names = quoted_list(
+                        self.0.iter().map(|stage| &stage.name).filter(|name| *name != "<source>"),
+                    );
+                    let error = Error::build(format!("can't link {names}:\n{}", log.trim()));
+                    let error = error.with_compiler_output(&log, &texts[texts.len() - 1].1);
+                    match self.0[0].name == "<source>" {
+                        true => error.help(
+                            "without `vertex`, a fragment shader's only input is `vec2 v_texcoord`",
+                        ),
+                        false => error,
+                    }
+                }
+            },
+        )
+    }
+}
+
+/// The first version as which the stage compiles. If none does, the error is the shortest one.
+fn version_for(graphics: &Graphics, stage: &Glsl) -> Result<u32> {
+    let (info, least) = (graphics.info(), stage.least_version());
+    if least > info.version {
+        let (major, minor) = (least / 100, least / 10 % 10);
+        return Err(Error::device(format!(
+            "`{}` needs OpenGL {major}.{minor}, but the driver is {info}",
+            stage.name
+        )));
+    }
+    let mut failures = Vec::new();
+    for version in stage.versions(info.version) {
+        let text = stage.adapt(version, Form::Plain);
+        match Program::check(graphics, stage.stage, &text.text())? {
+            None => return Ok(version),
+            Some(log) => failures.push((log, text)),
+        }
+    }
+    let shortest = failures.into_iter().min_by_key(|(log, _)| log.lines().count());
+    shortest.map_or(Ok(least), |(log, text)| Err(text.diagnose(&log)))
+}
+
+fn prefers_compute(info: &GraphicsInfo) -> bool {
+    let is_faster = match std::env::var_os("GPULOOM_FRAGMENTS") {
+        Some(choice) => choice == "compute",
+        None => info.renderer.split([' ', '/', '-']).any(|word| WEAK_AT_GRAPHICS.contains(&word)),
+    };
+    is_faster && info.version >= crate::source::glsl::COMPUTE_VERSION
+}

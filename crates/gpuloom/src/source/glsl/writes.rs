@@ -1,0 +1,79 @@
+//! Which names a shader may store through. Few shaders trouble to say `readonly`, and a block that
+//! counts as written makes every other copy of its buffer stale.
+
+use crate::source::lexer::{Kind, Token};
+use rustc_hash::FxHashSet;
+
+#[derive(Default)]
+pub(super) struct Written<'a> {
+    pub variables: FxHashSet<&'a str>,
+    /// What would be written if it were an image.
+    pub images: FxHashSet<&'a str>,
+}
+
+/// The built-in functions with `out` parameters, apart from the atomic ones.
+const WRITERS: [&str; 6] =
+    ["modf", "frexp", "uaddCarry", "usubBorrow", "umulExtended", "imulExtended"];
+const IMAGE_READERS: [&str; 3] = ["imageLoad", "imageSize", "imageSamples"];
+
+/// `functions` holds the head and the body of each.
+pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Written<'a> {
+    let has_out = |head: &[Token]| head.iter().any(|token| token.is("out") || token.is("inout"));
+    let name = |head: &'a [Token]| head.windows(2).find(|t| t[1].is("(")).map(|t| &*t[0].text);
+    let own = functions.iter().filter(|(head, _)| has_out(head)).filter_map(|(head, _)| name(head));
+    let writers: FxHashSet<&str> = own.chain(WRITERS).collect();
+
+    let mut written = Written::default();
+    for (_, body) in functions {
+        let next = after_selectors(body);
+        // For each open bracket, the function whose argument its contents are.
+        let mut callees: Vec<Option<&str>> = Vec::new();
+        let mut is_stepped = false;
+        for (at, token) in body.iter().enumerate() {
+            let before = at.checked_sub(1).map(|before| &body[before]);
+            let callee = callees.last().copied().flatten();
+            match &*token.text {
+                "(" => callees
+                    .push(before.filter(|t| t.kind == Kind::Name).map(|t| &*t.text).or(callee)),
+                "[" => callees.push(None),
+                ")" | "]" => drop(callees.pop()),
+                name if token.kind == Kind::Name && !before.is_some_and(|t| t.is(".")) => {
+                    let is_passed =
+                        callee.is_some_and(|f| f.starts_with("atomic") || writers.contains(f));
+                    if is_stepped || is_passed || body.get(next[at + 1]).is_some_and(assigns) {
+                        written.variables.insert(name);
+                    }
+                    if !callee.is_some_and(|callee| IMAGE_READERS.contains(&callee)) {
+                        written.images.insert(name);
+                    }
+                }
+                _ => {}
+            }
+            is_stepped = token.is("++") || token.is("--") || is_stepped && token.is("(");
+        }
+    }
+    written
+}
+
+fn assigns(token: &Token) -> bool {
+    let compares = ["==", "!=", "<=", ">="].contains(&&*token.text);
+    token.text.ends_with('=') && !compares || token.is("++") || token.is("--")
+}
+
+/// For each position, the first one from it that is not part of `[index]`, `.field` or `)`.
+fn after_selectors(tokens: &[Token]) -> Vec<usize> {
+    let (mut next, mut closers) = (vec![tokens.len(); tokens.len() + 2], Vec::new());
+    for (at, token) in tokens.iter().enumerate().rev() {
+        next[at] = match &*token.text {
+            "[" => closers.pop().map_or(at, |close: usize| next[close + 1]),
+            "." => next[at + 2],
+            ")" => next[at + 1],
+            "]" => {
+                closers.push(at);
+                at
+            }
+            _ => at,
+        };
+    }
+    next
+}
