@@ -20,6 +20,7 @@ Floats = NDArray[np.floating[Any]]
 Entries = Iterator[tuple[str, Callable[[], object], Callable[[], Any]]]
 
 KERNELS = Path(__file__).with_name("kernels.cl")
+SHADERS = Path(__file__).with_name("gl")
 ITEMS = 4096
 DT = 0.01
 A = 2.0
@@ -57,10 +58,31 @@ def _columns(side: int) -> Floats:
     return np.ascontiguousarray(matrix(side).astype(np.float32).T)
 
 
+def field(side: int) -> Floats:
+    return np.random.default_rng(3).random((side, side, 4), np.float32)
+
+
+def stencil_passes(side: int) -> int:
+    return (1 << 26) // side**2
+
+
+@functools.cache
+def _smoothed(side: int) -> Floats:
+    a = field(side)
+    for _ in range(stencil_passes(side)):
+        p = np.pad(a, [(1, 1), (1, 1), (0, 0)], "edge")
+        a = 0.2 * (a + p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2])
+    return a
+
+
 def check(row: str, size: int, result: Floats) -> None:
     if row.startswith("one_call"):
         x, y = axpy_inputs(size)
         is_right = np.array_equal(result, A * x + y)
+    elif row == "gl_stencil":
+        is_right = np.allclose(result, _smoothed(size), rtol=0, atol=1e-4)
+    elif row == "cl_to_gl":
+        is_right = np.array_equal(result, np.ones((32, 32, 4)))
     elif row == "convert_upload":
         is_right = np.array_equal(result, _columns(size))
     else:

@@ -24,3 +24,7 @@ __kernel void axpy(float a, __global const float *x, __global const float *y, __
     size_t i = get_global_id(0);
     c[i] = a * x[i] + y[i];
 }
+
+__kernel void increment(__global float4 *x) {
+    x[get_global_id(0)] += 1.0f;
+}

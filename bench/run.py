@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import jobs
+
 import gpuloom as loom
 
 
@@ -23,7 +25,7 @@ class Row(NamedTuple):
 
 STEPS = 2000
 PER_KERNEL = 1e6 / (3 * STEPS)
-PEERS = {"pyopencl": "PyOpenCL", "cupy": "CuPy", "torch": "PyTorch"}
+PEERS = {"pyopencl": "PyOpenCL", "cupy": "CuPy", "torch": "PyTorch", "moderngl": "ModernGL"}
 
 # Seconds by contender, style, job and size.
 Times = dict[tuple[str, str, str, int], float]
@@ -41,24 +43,35 @@ def rows_for(device: loom.Device) -> list[Row]:
         Row(f"one_call_{largest}m", "one_call", largest << 20, "ms", 1e3),
         Row(f"one_call_{largest}m_new_pages", "one_call_new_pages", largest << 20, "ms", 1e3),
         Row("convert_upload", "convert_upload", side, "ms", 1e3),
+        Row("gl_stencil_256", "gl_stencil", 256, "µs/pass", 1e6 / jobs.stencil_passes(256)),
+        Row("gl_stencil_2048", "gl_stencil", 2048, "µs/pass", 1e6 / jobs.stencil_passes(2048)),
+        Row("cl_to_gl", "cl_to_gl", 4 << 20, "ms", 1e3),
         Row("cold_start", "cold_start", 1024, "s", 1),
     ]
+
+
+def renderer(rows: list[Row]) -> str:
+    """What runs gpuloom's shaders, if any row has some."""
+    has_shaders = any("gl" in row.job.split("_") for row in rows)
+    return (loom.Pipeline(jobs.SHADERS / "stencil.json").renderer or "") if has_shaders else ""
 
 
 def measure(rust: str, device: loom.Device, rows: list[Row]) -> Times:
     times: Times = {}
     for row in rows:
         if row.job not in ("cold_start", "one_call_new_pages"):
-            seconds = float(subprocess.check_output([rust, row.job, str(row.size)]))
+            command = [os.path.abspath(rust), row.job, str(row.size)]
+            seconds = float(subprocess.check_output(command, cwd=jobs.SHADERS))
             times["rust", "ordinary", row.job, row.size] = seconds
-    peers = [name for name in PEERS if name == "pyopencl" or "NVIDIA" in device.platform]
+    peers = [name for name in PEERS if name not in ("cupy", "torch") or "NVIDIA" in device.platform]
+    wanted = {"BENCH_DEVICE": device.name, "BENCH_RENDERER": renderer(rows)}
     for name in ["gpuloom", *peers]:
         if importlib.util.find_spec(name) is None:
             print(f"{PEERS[name]} is not installed, and is left out", file=sys.stderr)
             continue
         script = str(Path(__file__).with_name("measure.py"))
         command = [sys.executable, script, name, *(f"{row.job}:{row.size}" for row in rows)]
-        output = subprocess.check_output(command, env={**os.environ, "BENCH_DEVICE": device.name})
+        output = subprocess.check_output(command, env={**os.environ, **wanted})
         for job, size, style, seconds in map(json.loads, output.splitlines()):
             key = name, style, job, size
             times[key] = min(seconds, times.get(key, seconds))

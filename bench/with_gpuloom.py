@@ -2,7 +2,7 @@
 
 import jobs
 import numpy as np
-from jobs import DT, ITEMS, KERNELS, A, Entries
+from jobs import DT, ITEMS, KERNELS, SHADERS, A, Entries
 
 import gpuloom as loom
 
@@ -80,3 +80,21 @@ def convert_upload(side: int) -> Entries:
         ws.finish()
 
     yield "ordinary", work, lambda: ws.download("columns")
+
+
+def _frames(pipeline: loom.Pipeline) -> Entries:
+    def work() -> None:
+        pipeline.run()
+        pipeline.finish()
+
+    yield "ordinary", work, lambda: pipeline.download("field")
+
+
+def gl_stencil(side: int) -> Entries:
+    pipeline = loom.Pipeline(SHADERS / "stencil.json", params={"side": side})
+    pipeline["field"] = jobs.field(side)
+    return _frames(pipeline)
+
+
+def cl_to_gl(n: int) -> Entries:
+    return _frames(loom.Pipeline(SHADERS / "points.json", params={"n": n}))

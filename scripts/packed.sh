@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs what `./dev pack` gathered. It needs no toolchain: only the drivers, and for the Python
 # tests and the benchmarks Python 3.11 with NumPy and pytest. Peers that are installed are timed.
+# The viewer's tests are left out, and those of films need ffmpeg.
 set -euo pipefail
 cd "$(dirname "$0")"
 export GPULOOM_PACK=$PWD PYTHONPATH=$PWD/site${PYTHONPATH:+:$PYTHONPATH}
@@ -11,7 +12,7 @@ test)
     status=0
     for device in ${2:-opencl:gpu cuda:gpu}; do
         echo "== $device"
-        for program in rust-tests/*; do GPULOOM_DEVICE=$device "$program" --quiet || status=1; done
+        for program in rust-tests/*; do GPULOOM_DEVICE=$device "$program" --quiet --skip window:: || status=1; done
         GPULOOM_DEVICE=$device python3 -m pytest -q tests || status=1
     done
     exit $status

@@ -15,7 +15,7 @@ const mat3 TILT = mat3(0.819, 0.224, -0.528, 0.0, 0.921, 0.391, 0.574, -0.320, 0
 
 void main() {
     vec3 within = fract(centre / model.box + 0.05) - 0.5;
-    vec3 point = 1.4 * (TILT * within + radius / model.box.x * in_position);
+    vec3 point = 1.6 * (TILT * within + radius / model.box.x * in_position);
     gl_Position = iProjection * iView * vec4(point, 1.0);
     normal = mat3(iView) * in_normal;
 

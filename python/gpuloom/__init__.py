@@ -1,4 +1,4 @@
-"""Runs your own, unmodified OpenCL C over NumPy arrays, with no host code to write.
+"""Runs your own, unmodified OpenCL C and GLSL over NumPy arrays, with no host code to write.
 
 `ParallelTask` calls one kernel like a function. `Workspace` keeps buffers on the device by name,
 and records loops. `Pipeline` runs passes that a JSON file or a dict describes.

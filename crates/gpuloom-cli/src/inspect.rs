@@ -7,8 +7,10 @@ use gpuloom::{Pipeline, Result, Space, Workspace};
 pub fn check(input: Input) -> Result<()> {
     if input.is_source() {
         Workspace::on(input.device.as_deref())?.load(input.as_source()?)?;
+    } else if input.is_shader() {
+        gpuloom::check_shader(&input.as_source()?, input.shader_stage(), input.device.as_deref())?;
     } else {
-        Pipeline::with(&input.file, input.pipeline_options()?)?;
+        input.pipeline()?;
     }
     eprintln!("no faults in {}", input.file.display());
     Ok(())
@@ -16,7 +18,7 @@ pub fn check(input: Input) -> Result<()> {
 
 pub fn explain(input: Input) -> Result<()> {
     if !input.is_source() {
-        print(&Pipeline::with(&input.file, input.pipeline_options()?)?.explain()?);
+        print(&input.pipeline()?.explain()?);
         return Ok(());
     }
     let mut workspace = Workspace::on(input.device.as_deref())?;
@@ -43,6 +45,13 @@ pub fn explain(input: Input) -> Result<()> {
 pub fn expand(input: Input) -> Result<()> {
     if input.is_source() {
         print(&Workspace::on(input.device.as_deref())?.expand(input.as_source()?)?);
+        return Ok(());
+    } else if input.is_shader() {
+        print(&gpuloom::expand_shader(
+            &input.as_source()?,
+            input.shader_stage(),
+            input.device.as_deref(),
+        )?);
         return Ok(());
     }
     let programs = Pipeline::expand(&input.file, input.pipeline_options()?)?;

@@ -8,6 +8,8 @@ mod outputs;
 mod run;
 mod single_kernel;
 mod starter;
+#[cfg(feature = "view")]
+mod view;
 
 use clap::Parser;
 use gpuloom::ErrorKind;
@@ -28,11 +30,17 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let result = match command {
         Command::Run(options) => run::run(options),
+        #[cfg(feature = "view")]
+        Command::View(options) => view::view(options),
         Command::Check(input) => inspect::check(input),
         Command::Explain(input) => inspect::explain(input),
         Command::Expand(input) => inspect::expand(input),
         Command::Devices { json } => machine::devices(json),
         Command::Doctor => return machine::doctor(),
+        Command::Schema => {
+            print(gpuloom::Pipeline::SCHEMA);
+            Ok(())
+        }
         Command::New { folder } => starter::create(&folder),
     };
     match result {

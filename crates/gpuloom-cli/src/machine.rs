@@ -47,6 +47,19 @@ pub fn doctor() -> u8 {
             Err(error) => problems.push(error.help("GPULOOM_DEVICE asks for it")),
         }
     }
+    match gpuloom::graphics_info(Some("auto")) {
+        Ok(graphics) if graphics.version < 430 => {
+            print(&format!("--  shaders run on {graphics}; compute passes need 4.3\n"))
+        }
+        Ok(graphics) => print(&format!("ok  shaders run on {graphics}\n")),
+        Err(error) => problems.push(error),
+    }
+    match std::process::Command::new("ffmpeg").arg("-version").output() {
+        Ok(_) => print("ok  ffmpeg is there, for .mp4 files\n"),
+        Err(_) => {
+            print("--  .mp4 files need ffmpeg; on Debian or Ubuntu: sudo apt-get install ffmpeg\n")
+        }
+    }
     let folder = gpuloom::cache_folder();
     match folder.filter(|folder| std::fs::create_dir_all(folder).is_ok()) {
         Some(folder) if gpuloom::files::check_creatable(folder.join("test")).is_ok() => {

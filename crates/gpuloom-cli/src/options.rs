@@ -2,9 +2,11 @@
 
 use clap::{Args, Parser, Subcommand};
 use gpuloom::{
-    Error, ErrorKind, Library, PipelineOptions, Result, Snippet, Source, SourceOptions, Value,
+    Error, ErrorKind, Library, Pipeline, PipelineOptions, PipelineSource, Result, Snippet, Source,
+    SourceOptions, Stage, Value,
 };
-use std::path::PathBuf;
+use serde_json::{Map, json};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// Runs your own, unmodified OpenCL C and GLSL over named buffers and textures.
@@ -19,6 +21,9 @@ pub struct Cli {
 pub enum Command {
     /// Run a pipeline, or one kernel of a source file
     Run(Run),
+    /// Show a pipeline in a window, with controls, and reload it as its files change
+    #[cfg(feature = "view")]
+    View(View),
     /// Build and validate a pipeline or a source file, and report every fault
     Check(Input),
     /// Show the plan: passes, transfers, memory, and why a fast path is not taken
@@ -33,6 +38,8 @@ pub enum Command {
     },
     /// Say what is missing on this machine, and how to install it
     Doctor,
+    /// Print the JSON Schema of pipeline files, for editors
+    Schema,
     /// Write a working starter pipeline into a folder
     New {
         #[arg(value_name = "DIR")]
@@ -42,7 +49,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Input {
-    /// A pipeline (.json) or an OpenCL C source (.cl)
+    /// A pipeline (.json), an OpenCL C source (.cl), or a shader (.frag, .glsl, .comp, .vert)
     pub file: PathBuf,
     /// auto, gpu, cpu, an index or part of a name; opencl: or cuda: before it forces the driver
     /// [default: $GPULOOM_DEVICE, or auto]
@@ -90,6 +97,27 @@ pub struct Saves {
     /// Write the totals of launches, builds, allocations and bytes moved, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+}
+
+#[cfg(feature = "view")]
+#[derive(Args)]
+pub struct View {
+    /// Save and exit after this many frames [default: when the window is closed]
+    #[arg(long, value_name = "N")]
+    pub frames: Option<u64>,
+    /// The texture or 2-D buffer to show [default: the last render target]
+    #[arg(long, value_name = "NAME")]
+    pub show: Option<String>,
+    /// Start paused
+    #[arg(long)]
+    pub paused: bool,
+    /// Let the window's size be the pipeline's
+    #[arg(long)]
+    pub follow_window: bool,
+    #[command(flatten)]
+    pub saves: Saves,
+    #[command(flatten)]
+    pub input: Input,
 }
 
 #[derive(Args)]
@@ -141,9 +169,52 @@ pub fn only_for_sources(flags: &str) -> Error {
 }
 
 impl Input {
-    pub fn is_source(&self) -> bool {
+    fn has_extension(&self, known: &[&str]) -> bool {
         let extension = self.file.extension().unwrap_or_default().to_ascii_lowercase();
-        ["cl", "ocl", "clc", "c", "h", "clh"].iter().any(|known| extension == *known)
+        known.iter().any(|known| extension == *known)
+    }
+
+    pub fn is_source(&self) -> bool {
+        self.has_extension(&["cl", "ocl", "clc", "c", "h", "clh"])
+    }
+
+    pub fn is_shader(&self) -> bool {
+        self.has_extension(&["frag", "glsl", "glslf", "fs", "vert", "glslv", "vs", "comp"])
+    }
+
+    pub fn shader_stage(&self) -> Stage {
+        match () {
+            () if self.has_extension(&["vert", "glslv", "vs"]) => Stage::Vertex,
+            () if self.has_extension(&["comp"]) => Stage::Compute,
+            () => Stage::Fragment,
+        }
+    }
+
+    /// A fragment shader alone is a pipeline that draws it to `screen`, with `--set`'s parameters
+    /// and `--load`'s textures.
+    pub fn pipeline(&self) -> Result<Pipeline> {
+        let options = self.pipeline_options()?;
+        if !self.is_shader() {
+            return Pipeline::with(&self.file, options);
+        }
+        let path =
+            |path: &Path| std::path::absolute(path).unwrap_or_default().display().to_string();
+        let parameters: Map<_, _> =
+            self.set.iter().map(|(name, _)| (name.clone(), json!(0))).collect();
+        let mut textures: Map<_, _> = self
+            .load
+            .iter()
+            .map(|(name, file)| (name.clone(), json!({"init": path(file)})))
+            .collect();
+        textures.entry("screen").or_insert(json!({}));
+        let name = self.file.file_name().unwrap_or_default().display().to_string();
+        let json =
+            json!({"parameters": parameters, "textures": textures, "pipeline": [[name, "screen"]]});
+        let source = PipelineSource::Text {
+            json: format!("{json:#}"),
+            base_dir: self.file.parent().unwrap_or(&self.file).into(),
+        };
+        Pipeline::with(source, PipelineOptions { load: <_>::default(), ..options })
     }
 
     pub fn pipeline_options(&self) -> Result<PipelineOptions> {

@@ -52,7 +52,7 @@ pub fn run(options: Run) -> Result<()> {
     } else if launch.kernel.is_some() || !launch.global.is_empty() || !launch.local.is_empty() {
         return Err(only_for_sources("--kernel, --global and --local"));
     } else {
-        Box::new(Pipeline::with(&input.file, input.pipeline_options()?)?)
+        Box::new(input.pipeline()?)
     };
     let mut outputs = Outputs::open(&*job, &options.saves)?;
     let mut progress = Progress::new();

@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-const FILES: [(&str, &str); 2] = [
+const FILES: [(&str, &str); 3] = [
     ("pipeline.json", include_str!("../starter/pipeline.json")),
     ("waves.cl", include_str!("../starter/waves.cl")),
+    ("pipeline.schema.json", gpuloom::Pipeline::SCHEMA),
 ];
 
 pub fn create(folder: &Path) -> Result<()> {
@@ -26,8 +27,9 @@ pub fn create(folder: &Path) -> Result<()> {
     }
     eprintln!(
         "Wrote {}. In that folder, try:",
-        paths.map(|path| path.display().to_string()).join(" and ")
+        paths.map(|path| path.display().to_string()).join(", ")
     );
+    eprintln!("  gpuloom view pipeline.json");
     eprintln!("  gpuloom run pipeline.json --frames 60 --save picture=waves.png");
     Ok(())
 }

@@ -15,15 +15,18 @@ static IS_CUT_OFF: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static OPEN: Mutex<Vec<Weak<dyn Close>>> = Mutex::new(Vec::new());
 
+/// Runs Python's signal handlers, and keeps what they raise for the call that is ending.
+pub fn is_interrupted() -> bool {
+    let raised = || {
+        Python::try_attach(|py| {
+            py.check_signals().map_err(|error| RAISED_BY_SIGNAL.set(Some(error)))
+        })
+    };
+    IS_EXITING.load(SeqCst) || raised().is_some_and(|result| result.is_err())
+}
+
 pub fn install(py: Python<'_>) -> PyResult<()> {
-    gpuloom::set_interrupt_check(|| {
-        let raised = || {
-            Python::try_attach(|py| {
-                py.check_signals().map_err(|error| RAISED_BY_SIGNAL.set(Some(error)))
-            })
-        };
-        IS_EXITING.load(SeqCst) || raised().is_some_and(|result| result.is_err())
-    });
+    gpuloom::set_interrupt_check(is_interrupted);
     py.import("atexit")?.call_method1("register", (wrap_pyfunction!(close_all, py)?,))?;
     if let Ok(register) = py.import("os")?.getattr("register_at_fork") {
         register.call(

@@ -2,9 +2,10 @@
 
 use crate::buffer::{Buffer, Home};
 use crate::errors::{about, argument, expected};
-use crate::guard::{Guarded, Owner};
+use crate::guard::{self, Guarded, Owner};
 use crate::{ExitArguments, arrays, python_type, sources, values, workspace};
 use gpuloom::{PipelineOptions, PipelineSource};
+use gpuloom_view::ViewOptions;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyList};
 use std::path::PathBuf;
@@ -13,9 +14,10 @@ impl Owner for gpuloom::Pipeline {
     const NOUN: &'static str = "pipeline";
 }
 
-/// Passes over named buffers, from a JSON file or a dict of the same form.
+/// Passes over named buffers and textures, from a JSON file, a dict of the same form, or a GLCL2
+/// script, which is executed.
 ///
-/// `params` replaces values of the description's. A dict's files are looked for in `base_dir`, and
+/// `size` and `params` replace the description's. A dict's files are looked for in `base_dir`, and
 /// any files then in the `include` folders. `p[name] = array` overwrites a buffer.
 #[pyclass(frozen, weakref, module = "gpuloom")]
 pub struct Pipeline(pub Guarded<gpuloom::Pipeline>);
@@ -26,18 +28,46 @@ impl Pipeline {
     }
 }
 
+fn width_and_height(size: &Bound<'_, PyAny>) -> PyResult<[usize; 2]> {
+    values::shape(size, "a size")?[..]
+        .try_into()
+        .map_err(|_| expected("a width and a height", size))
+}
+
 #[pymethods]
 impl Pipeline {
     #[new]
-    #[pyo3(signature = (source, device=None, *, params=None, base_dir=None, include=None))]
+    #[pyo3(signature = (source, device=None, size=None, params=None, *, base_dir=None, include=None))]
     fn new(
         source: &Bound<'_, PyAny>,
         device: Option<&Bound<'_, PyAny>>,
+        size: Option<&Bound<'_, PyAny>>,
         params: Option<&Bound<'_, PyAny>>,
         base_dir: Option<PathBuf>,
         include: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let py = source.py();
+        let script = source
+            .extract::<PathBuf>()
+            .ok()
+            .filter(|path| path.extension().is_some_and(|end| end == "py"));
+        if let (Some(script), None) = (script, &base_dir) {
+            let load = py.import("gpuloom._glcl2")?.getattr("load")?;
+            let (description, arrays): (Bound<PyAny>, Bound<PyDict>) =
+                load.call1((&script, params))?.extract()?;
+            let pipeline = Self::new(
+                &description,
+                device,
+                size,
+                params,
+                script.parent().map(PathBuf::from),
+                include,
+            )?;
+            arrays
+                .iter()
+                .try_for_each(|(name, array)| pipeline.__setitem__(name.extract()?, &array))?;
+            return Ok(pipeline);
+        }
         let source = match (source.is_instance_of::<PyDict>(), base_dir) {
             (true, base_dir) => {
                 let json = python_type(py, "to_json")?.call1((source,));
@@ -53,6 +83,7 @@ impl Pipeline {
         };
         let options = PipelineOptions {
             device: values::device(device)?,
+            size: size.map(width_and_height).transpose()?,
             params: params.map(values::params).transpose()?.unwrap_or_default(),
             include: include.map(sources::folders).transpose()?.unwrap_or_default(),
             ..PipelineOptions::default()
@@ -109,19 +140,76 @@ impl Pipeline {
         self.0.with(py, |pipeline| Ok(pipeline.frame()))
     }
 
-    /// A buffer's contents.
+    /// The contents of a buffer or texture.
     fn download<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         arrays::to_numpy(py, self.0.with(py, |pipeline| pipeline.download(name))?)
     }
 
-    /// Overwrites a buffer from a `.npy`, `.bin` or `.png` file.
+    /// Overwrites a buffer or texture from a `.npy`, `.bin`, `.png`, `.jpg` or `.exr` file.
     fn load(&self, py: Python<'_>, name: &str, path: PathBuf) -> PyResult<()> {
         self.0.with(py, |pipeline| pipeline.load(name, path))
     }
 
-    /// Writes a buffer to a `.npy`, `.bin` or `.png` file, which appears whole or not at all.
+    /// Writes a buffer or texture to such a file, which appears whole or not at all.
     fn save(&self, py: Python<'_>, name: &str, path: PathBuf) -> PyResult<()> {
         self.0.with(py, |pipeline| pipeline.save(name, path))
+    }
+
+    /// Runs `frames` frames, and saves `name` after each: to a `.gif` or an `.mp4`, or to files with
+    /// the frame's number for `%04d`.
+    fn record(&self, name: &str, path: PathBuf, frames: &Bound<'_, PyAny>) -> PyResult<()> {
+        let count = values::count(frames, "the number of frames")?;
+        self.0.with(frames.py(), |pipeline| pipeline.record(name, path, count as u64))
+    }
+
+    /// Width and height of the textures that state none.
+    #[getter]
+    fn size(&self, py: Python<'_>) -> PyResult<(usize, usize)> {
+        self.0.with(py, |pipeline| Ok(pipeline.size().into()))
+    }
+
+    /// Changes `size`, and resamples the textures that follow it.
+    fn resize(&self, width: &Bound<'_, PyAny>, height: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (py, width, height) =
+            (width.py(), values::count(width, "a width")?, values::count(height, "a height")?);
+        self.0.with(py, |pipeline| pipeline.resize(width, height))
+    }
+
+    /// Shows it in a window, until that is closed or `frames` frames have run.
+    ///
+    /// `show` names the picture, if not the last render target.
+    #[pyo3(signature = (show=None, *, frames=None, paused=false, follow_window=false))]
+    fn view(
+        &self,
+        py: Python<'_>,
+        show: Option<String>,
+        frames: Option<&Bound<'_, PyAny>>,
+        paused: bool,
+        follow_window: bool,
+    ) -> PyResult<()> {
+        let frames = frames
+            .map(|frames| values::count(frames, "the number of frames"))
+            .transpose()?
+            .map(|count| count as u64);
+        self.0.with(py, |pipeline| {
+            let options = ViewOptions {
+                show,
+                frames,
+                paused,
+                follow_window,
+                is_interrupted: Some(&guard::is_interrupted),
+                ..<_>::default()
+            };
+            gpuloom_view::view(pipeline, options)
+        })
+    }
+
+    /// Its current picture, for a notebook.
+    fn _repr_png_(&self, py: Python<'_>) -> PyResult<Option<Vec<u8>>> {
+        self.0.with(py, |pipeline| {
+            let name = pipeline.choose_picture(None)?.map(String::from);
+            name.map(|name| pipeline.png(&name)).transpose()
+        })
     }
 
     /// The plan: memory, passes, transfers, and why a fast path is not taken.
@@ -139,10 +227,16 @@ impl Pipeline {
         crate::stats_to_python(py, self.0.with(py, |pipeline| Ok(pipeline.stats()))?)
     }
 
-    /// The device that it is on.
+    /// The device for its kernels.
     #[getter]
     fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         crate::device_to_python(py, self.0.with(py, |pipeline| pipeline.device())?)
+    }
+
+    /// The name of what runs its shaders; `None` if it has none.
+    #[getter]
+    fn renderer(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.0.with(py, |pipeline| Ok(pipeline.graphics().map(|info| info.renderer.clone())))
     }
 
     /// Waits for queued work, and frees its device memory. It can't be used afterwards.

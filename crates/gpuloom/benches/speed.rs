@@ -1,8 +1,9 @@
 //! The Rust side of `./dev bench`. `speed ROW SIZE` checks one row's result, times it, and prints
-//! the median in seconds.
+//! the median in seconds. It is run in `bench/gl`, where its pipelines are.
 
 use gpuloom::{
-    Array, ArrayView, OutputBuffer, ParallelTask, Result, Scalar, TaskOptions, Workspace, args,
+    Array, ArrayView, OutputBuffer, ParallelTask, Pipeline, Result, Scalar, TaskOptions, Workspace,
+    args,
 };
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ fn main() -> Result<()> {
         "eager_launch" => steps(size, "drift", false),
         "one_call" => one_call(size),
         "convert_upload" => convert_upload(size),
+        "gl_stencil" => gl_stencil(size),
+        "cl_to_gl" => cl_to_gl(size),
         _ => panic!("there is no row `{row}`"),
     };
     println!("{}", seconds?);
@@ -96,4 +99,46 @@ fn convert_upload(side: usize) -> Result<f64> {
     let expected = (0..side * side).map(|i| values[i % side * side + i / side] as f32);
     assert!(expected.eq(ws.download("columns")?.as_slice::<f32>()?.iter().copied()));
     median_time(|| upload(&mut ws))
+}
+
+fn gl_stencil(side: usize) -> Result<f64> {
+    let mut pipeline = Pipeline::new("stencil.json")?;
+    pipeline.set_param("side", side)?;
+    let mut field: Vec<[f32; 4]> = pipeline.download("field")?.to_vec()?;
+    for _ in 0..(1 << 26) / (side * side) {
+        let mean = |i: usize| {
+            let (x, y, last) = (i % side, i / side, side - 1);
+            let near = [
+                (x, y),
+                (last.min(x + 1), y),
+                (x.max(1) - 1, y),
+                (x, last.min(y + 1)),
+                (x, y.max(1) - 1),
+            ];
+            [0, 1, 2, 3]
+                .map(|k| 0.2 * near.iter().map(|(x, y)| field[y * side + x][k]).sum::<f32>())
+        };
+        field = (0..side * side).map(mean).collect();
+    }
+    frames(pipeline, field.as_flattened())
+}
+
+fn cl_to_gl(n: usize) -> Result<f64> {
+    let mut pipeline = Pipeline::new("points.json")?;
+    pipeline.set_param("n", n)?;
+    frames(pipeline, &[1.0; 32 * 32 * 4])
+}
+
+/// `expected` is what `field` holds after the first one.
+fn frames(mut pipeline: Pipeline, expected: &[f32]) -> Result<f64> {
+    pipeline.run(1)?;
+    assert!(
+        pipeline
+            .download("field")?
+            .as_slice::<f32>()?
+            .iter()
+            .zip(expected)
+            .all(|(a, b)| (a - b).abs() < 1e-4)
+    );
+    median_time(|| pipeline.run(1).and(pipeline.finish()))
 }

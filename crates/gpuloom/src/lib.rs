@@ -32,13 +32,15 @@ pub use data::{
 };
 pub use engine::{
     AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, PassTimes, Program, Sharing,
-    Stats, Watcher, cache_folder, devices, graphics_info, set_interrupt_check, setup_problems,
+    Stats, Watcher, cache_folder, check_shader, devices, expand_shader, graphics_info,
+    set_interrupt_check, setup_problems,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use half::f16;
-pub use pipeline::{Control, Pipeline, PipelineOptions, PipelineSource, Snapshot};
+pub use pipeline::{Control, Pipeline, PipelineOptions, PipelineSource, Screen, Snapshot};
 pub use plan::gl::Camera;
 pub use plan::{Driver, Filter, Grid, Local, Params, Sampler, Wrap, round_up};
+pub use source::glsl::Stage;
 pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
 pub use task::{Outputs, ParallelTask, TaskOptions};
 pub use workspace::{Buffer, Loop, Workspace};

@@ -14,7 +14,7 @@ fn the_starter_runs_to_a_picture_and_overwrites_nothing() {
     fs::remove_file(folder.path("my/waves/pipeline.json")).unwrap();
     folder.write("my/waves/waves.cl", "mine");
     folder.fail("new my/waves", 1, &["waves.cl", "exists"]);
-    assert_eq!(fs::read_dir(folder.path("my/waves")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(folder.path("my/waves")).unwrap().count(), 2);
     assert_eq!(fs::read(folder.path("my/waves/waves.cl")).unwrap(), b"mine");
 }
 

@@ -3,6 +3,9 @@
 mod cache;
 mod commands;
 mod running;
+mod shaders;
+#[cfg(all(feature = "view", target_os = "linux"))]
+mod window;
 
 use std::fs;
 use std::path::PathBuf;

@@ -49,7 +49,7 @@ fn faults_exit_with_1_and_usage_with_2_and_leave_no_file() {
     let endless = "run count.json --frames 999999999999";
     let faults = [
         ("--save x=absent/x.npy", "can't write `absent/x.npy`"),
-        ("--save x=x.txt", ".npy, .bin or .png"),
+        ("--save x=x.txt", ".npy, .bin, .png"),
         ("--save x=x.png", "shape (3,)"),
         ("--save y=kept.npy", "no buffer `y`"),
         ("--stats .", "not a plain file"),

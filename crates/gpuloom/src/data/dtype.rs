@@ -127,7 +127,7 @@ pub(crate) struct Leaf {
 }
 
 /// Whether a field has a name such as `pad`, `_pad1` or `padding`.
-pub(super) fn is_padding(name: &str) -> bool {
+pub(crate) fn is_padding(name: &str) -> bool {
     matches!(name.trim_matches(|c: char| c.is_ascii_digit() || c == '_'), "pad" | "padding")
 }
 

@@ -15,8 +15,8 @@ mod view;
 pub use array::Array;
 pub(crate) use array::{HostBytes, Storage};
 pub(crate) use convert::Conversion;
-pub(crate) use dtype::Leaf;
 pub use dtype::{DType, Field, Scalar, StructType};
+pub(crate) use dtype::{Leaf, is_padding};
 pub use element::Element;
 #[doc(hidden)]
 pub use element::field_type;

@@ -60,6 +60,15 @@ impl Links {
         Ok(slot.get_or_init(|| Link::new(self.device, driver, backend, key, memory)))
     }
 
+    pub fn replace_graphics(&mut self, graphics: gl::Graphics) {
+        self.links[Driver::OpenGl as usize].take();
+        self.links
+            .iter_mut()
+            .filter_map(OnceLock::get_mut)
+            .for_each(|link| drop(link.why_not_shared.take()));
+        self.graphics = Some(graphics);
+    }
+
     pub fn open(&self) -> impl Iterator<Item = &Link> {
         self.links.iter().filter_map(OnceLock::get)
     }

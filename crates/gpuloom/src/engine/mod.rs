@@ -30,6 +30,7 @@ pub(crate) use interrupt::check_for_interrupt;
 pub use interrupt::set_interrupt_check;
 pub use run::Watcher;
 pub(crate) use shaders::{BuiltShader, ShaderSource};
+pub use shaders::{check_shader, expand_shader};
 pub use timeline::Event;
 
 use crate::backend::gl::Graphics;
@@ -150,7 +151,7 @@ impl Engine {
         let graphics = self.start_graphics()?;
         let stages = Stages::read(&graphics, source)?;
         stages
-            .find(source, earlier)
+            .find(&graphics, source, earlier)
             .map_or_else(|| stages.build(&graphics, source).inspect(|_| self.builds += 1), Ok)
     }
 

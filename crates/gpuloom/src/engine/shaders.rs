@@ -1,5 +1,6 @@
 //! From GLSL to a linked program.
 
+use super::Engine;
 use crate::backend::gl::{Graphics, GraphicsInfo, Program};
 use crate::error::{Error, Faults, Result, quoted_list};
 use crate::plan::gl::Shader;
@@ -34,10 +35,23 @@ pub(crate) struct BuiltShader {
     pub files: Vec<Arc<TextFile>>,
 }
 
+/// One shader as the compiler gets it. `device` is as for [`Workspace::on`](crate::Workspace::on).
+pub fn expand_shader(source: &Source, stage: Stage, device: Option<&str>) -> Result<String> {
+    let Stages(stages) = Stages::read_each(
+        &Engine::open_lazily(device, None)?.start_graphics()?,
+        &[(source, stage)],
+    )?;
+    Ok(stages[0].adapt(stages[0].least_version(), Form::Plain).text())
+}
+
+/// Compiles one shader on its own.
+pub fn check_shader(source: &Source, stage: Stage, device: Option<&str>) -> Result<()> {
+    let graphics = Engine::open_lazily(device, None)?.start_graphics()?;
+    version_for(&graphics, Stages::read_each(&graphics, &[(source, stage)])?.main()).map(drop)
+}
+
 impl Stages {
     pub fn read(graphics: &Graphics, source: &ShaderSource) -> Result<Stages> {
-        let compiles =
-            |text: &str| matches!(Program::check(graphics, Stage::Vertex, text), Ok(None));
         let default = Source::from(DEFAULT_VERTEX_SHADER);
         let all = match source.is_compute {
             true => vec![(&source.main, Stage::Compute)],
@@ -46,9 +60,15 @@ impl Stages {
                 (&source.main, Stage::Fragment),
             ],
         };
+        Stages::read_each(graphics, &all)
+    }
+
+    fn read_each(graphics: &Graphics, all: &[(&Source, Stage)]) -> Result<Stages> {
+        let compiles =
+            |text: &str| matches!(Program::check(graphics, Stage::Vertex, text), Ok(None));
         let read = |&(source, stage)| Glsl::read(source, stage, &compiles);
         let stages = all.iter().map(read).collect::<Result<Vec<_>>>()?;
-        Glsl::check_substitutions(&stages, &source.main.options)?;
+        Glsl::check_substitutions(&stages, &all[all.len() - 1].0.options)?;
         match stages.iter().find(|stage| !stage.has_entry()) {
             Some(stage) => {
                 Err(Error::build(format!("`{}` has no `main` or `mainImage`", stage.name)))
@@ -69,18 +89,19 @@ impl Stages {
         &self.0[self.0.len() - 1]
     }
 
-    fn key(&self, source: &ShaderSource) -> blake3::Hash {
+    fn key(&self, graphics: &Graphics, source: &ShaderSource) -> blake3::Hash {
         let texts: Vec<_> = self.0.iter().map(|stage| (&stage.name, stage.text())).collect();
-        blake3::hash(format!("{:?}", (texts, source.plain_targets)).as_bytes())
+        blake3::hash(format!("{:?}", (texts, source.plain_targets, graphics.key())).as_bytes())
     }
 
     /// Gives back the one of `earlier` that it equals, if there is one.
     pub fn find<'a>(
         &self,
+        graphics: &Graphics,
         source: &ShaderSource,
         mut earlier: impl Iterator<Item = &'a BuiltShader>,
     ) -> Option<BuiltShader> {
-        let key = self.key(source);
+        let key = self.key(graphics, source);
         earlier.find(|built| built.key == key).cloned()
     }
 
@@ -89,6 +110,15 @@ impl Stages {
         let versions: Vec<_> =
             self.0.iter().filter_map(|stage| faults.keep(version_for(graphics, stage))).collect();
         faults.finish()?;
+        if let Some(input) = main.unfed_input(&self.0[0]) {
+            let giver = if source.vertex.is_some() {
+                "the vertex shader has no such output"
+            } else {
+                "without `vertex`, there is only `vec2 v_texcoord`"
+            };
+            return Err(Error::build(format!("nothing gives `{}` to `{}`", input.name, main.name))
+                .at(&input.span, giver));
+        }
         let plain = self
             .0
             .iter()
@@ -131,7 +161,7 @@ impl Stages {
             handle: Box::new(program),
         };
         let files = self.0.iter().flat_map(Glsl::files).cloned().collect();
-        Ok(BuiltShader { shader: shader.into(), key: self.key(source), files })
+        Ok(BuiltShader { shader: shader.into(), key: self.key(graphics, source), files })
     }
 
     fn link(
@@ -153,17 +183,10 @@ impl Stages {
             |(stage, log)| match stage {
                 Some(index) => stages[index].1.diagnose(&log),
                 None => {
-                    let names = quoted_list(
-                        self.0.iter().map(|stage| &stage.name).filter(|name| *name != "<source>"),
-                    );
-                    let error = Error::build(format!("can't link {names}:\n{}", log.trim()));
-                    let error = error.with_compiler_output(&log, &texts[texts.len() - 1].1);
-                    match self.0[0].name == "<source>" {
-                        true => error.help(
-                            "without `vertex`, a fragment shader's only input is `vec2 v_texcoord`",
-                        ),
-                        false => error,
-                    }
+                    let names =
+                        self.0.iter().map(|stage| &stage.name).filter(|name| *name != "<source>");
+                    Error::build(format!("can't link {}:\n{}", quoted_list(names), log.trim()))
+                        .with_compiler_output(&log, &texts[texts.len() - 1].1)
                 }
             },
         )

@@ -1,55 +1,80 @@
-//! Copies a resource into a texture that another context may draw.
+//! Copies resources for a window, and moves an engine into the window's context.
 
 use super::Engine;
-use crate::backend::gl::Texture;
+use crate::backend::gl::{Graphics, Texture};
 use crate::backend::{Memories, Memory};
-use crate::data::{ArrayView, Scalar};
+use crate::data::{Array, ArrayView};
 use crate::error::{Error, Result};
-use crate::plan::gl::TextureFormat;
+use crate::plan::gl::{Hazards, TextureFormat};
 use crate::plan::{BufferId, Command, Driver, Place, Resource, Typing};
 
-/// Holds numbers that no texture can, as floats.
-const NARROWED: &str = "<narrowed>";
-
 impl Engine {
-    /// `old` is used again if it has the format. When this returns, the copy has been made.
-    pub fn snapshot(&mut self, name: &str, old: Option<Memory>) -> Result<Memory> {
-        let graphics = self.start_graphics()?;
-        let mut buffer = self.resources.id(name)?;
-        if TextureFormat::of(&self.resources[buffer], None).is_err() {
-            buffer = self.narrow(name)?;
-        }
-        let format = TextureFormat::of(&self.resources[buffer], None)
-            .map_err(|why| Error::argument(format!("can't show `{name}`: it {why}")))?;
-        let ([width, height], longest) = (format.size, graphics.limits().texture_side);
-        if width.max(height) > longest {
-            return Err(Error::argument(format!(
-                "can't show `{name}`: it is {width} x {height}, and the longest side of a texture is {longest}"
-            )));
-        }
+    /// A copy of `name`, in `old` if that has the format; `None` if no texture can hold its numbers.
+    /// When this returns, the copy has been made.
+    pub fn snapshot(&mut self, name: &str, old: &mut Option<Memory>) -> Result<Option<Memory>> {
+        let (graphics, buffer) = (self.start_graphics()?, self.resources.id(name)?);
+        let Ok(format) = TextureFormat::of(&self.resources[buffer], None) else { return Ok(None) };
+        format
+            .check_size(graphics.limits())
+            .map_err(|why| Error::argument(format!("can't show it: it {why}")))?;
         let place = Place::Texture(format.texel);
         self.bring_to(buffer, place)?;
         let fits = |old: &Memory| Texture::of(old).is_ok_and(|old| old.format == format);
-        let copy = old.filter(fits).map_or_else(|| Texture::allocate(&graphics, format), Ok)?;
+        let copy =
+            old.take().filter(fits).map_or_else(|| Texture::allocate(&graphics, format), Ok)?;
         let (link, command) = (
             self.links.get(Driver::OpenGl)?,
             Command::CopyTexture { from: BufferId(0), to: BufferId(1), place },
         );
         link.submit(&[command], &[self.store.get(buffer, place)?, &copy], false)?;
-        link.timeline.finish().map(|()| copy)
+        link.timeline.finish().map(|()| Some(copy))
     }
 
-    fn narrow(&mut self, name: &str) -> Result<BufferId> {
-        let wide = self.download(name, 0)?;
-        let floats: Vec<f32> =
-            wide.to_vec::<f64>()?.into_iter().map(|value| value as f32).collect();
-        if !self.resources.id(NARROWED).is_ok_and(|old| self.resources[old].shape == *wide.shape())
-        {
-            let resource =
-                Resource::new(&Scalar::F32.into(), wide.shape().clone(), Typing::Settled);
-            self.create(NARROWED, Resource { home: Some(Driver::OpenGl), ..resource })?;
+    /// [`Self::snapshot`] of a host array, in an engine that has nothing else. Numbers that are too
+    /// wide for a texture become floats.
+    pub fn snapshot_of(
+        &mut self,
+        array: &Array,
+        old: &mut Option<Memory>,
+    ) -> Result<Option<Memory>> {
+        let like =
+            |view: &ArrayView| Resource::new(view.dtype(), view.shape().clone(), Typing::Settled);
+        let (mut view, floats): (_, Vec<f32>);
+        view = ArrayView::from(array);
+        if TextureFormat::of(&like(&view), None).is_err() && array.dtype().as_leaf().is_some() {
+            floats = array.to_vec::<f64>()?.into_iter().map(|value| value as f32).collect();
+            view = ArrayView::new(&floats, array.shape().clone())?;
         }
-        self.upload(NARROWED, &ArrayView::new(&floats, wide.shape().clone())?, 0)?;
-        self.resources.id(NARROWED)
+        let is_alike = |held: &Resource| (&held.dtype, &held.shape) == (view.dtype(), view.shape());
+        if !self.resources.id("").is_ok_and(|held| is_alike(&self.resources[held])) {
+            self.create("", Resource { home: Some(Driver::OpenGl), ..like(&view) })?;
+        }
+        self.upload("", &view, 0)?;
+        self.snapshot("", old)
+    }
+
+    /// Goes on in another context, to which its shaders must then be loaded. What only the old one
+    /// holds waits on the host.
+    pub fn replace_graphics(&mut self, graphics: Graphics) -> Result<()> {
+        let is_gl = |place: &Place| place.driver() == Some(Driver::OpenGl);
+        let buffers: Vec<_> =
+            self.resources.slots().map(|slot| self.resources.buffer(slot)).collect();
+        for &buffer in &buffers {
+            let current = &self.resources[buffer].current;
+            if !current.is_empty() && current.iter().all(is_gl) {
+                let contents = self.read_buffer(buffer)?;
+                self.store.clear(buffer, &self.links);
+                self.store.held(buffer).host = Some(contents);
+                self.resources[buffer].written_at(Place::Host);
+            }
+        }
+        self.finish()?;
+        for buffer in buffers {
+            self.resources[buffer].current.retain(|place| !is_gl(place));
+            self.store.retain(buffer, |place| !is_gl(&place));
+        }
+        self.resources.hazards = Hazards::default();
+        self.links.replace_graphics(graphics);
+        Ok(())
     }
 }

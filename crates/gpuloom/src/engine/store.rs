@@ -66,6 +66,11 @@ impl Store {
         self.held(buffer).memories.push((place, backing));
     }
 
+    /// Drops a buffer's memory in the places that fail `keeps`; no queued work may be using it.
+    pub fn retain(&mut self, buffer: BufferId, keeps: impl Fn(Place) -> bool) {
+        self.held(buffer).memories.retain(|held| keeps(held.0));
+    }
+
     /// Gives up all of a buffer's memory. What queued work still uses lives until it has finished.
     pub fn clear(&mut self, buffer: BufferId, links: &Links) {
         for (place, backing) in std::mem::take(self.held(buffer)).memories {

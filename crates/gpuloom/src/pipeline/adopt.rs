@@ -194,6 +194,11 @@ impl Pipeline {
             let blends = spec.sampler().filter == Filter::Linear;
             return resample(&self.engine.download(name, 0)?, &resource.shape, blends).map(whole);
         }
+        if let Some(Some(kept)) = self.inputs.get(*name)
+            && (kept.shape(), kept.dtype()) == (&resource.shape, &resource.dtype)
+        {
+            return Ok(Contents::Whole(kept.clone()));
+        }
         match self.options.load.get(*name) {
             Some(path) => buffers::read_file(name, resource, spec.row_zero(), path).map(whole),
             None => spec.contents(name, resource, &blueprint.description.folders),

@@ -4,7 +4,7 @@ use super::buffers::ResourceSpec;
 use super::description::Description;
 use super::{PipelineOptions, PipelineSource};
 use crate::engine::{BuiltShader, Engine, Program};
-use crate::error::{Error, Faults, Result};
+use crate::error::{Error, ErrorKind, Faults, Result};
 use indexmap::IndexMap;
 use std::path::PathBuf;
 
@@ -19,13 +19,16 @@ pub(super) struct Blueprint {
 }
 
 impl Blueprint {
-    /// Programs that are the same in `earlier` are not built again.
-    pub fn build(
-        mut description: Description,
+    /// Programs that are the same in `earlier` are not built again. The faults that leave the rest
+    /// readable go into `faults`.
+    pub fn load(
+        source: &PipelineSource,
+        options: &PipelineOptions,
         engine: &mut Engine,
         earlier: Option<&Blueprint>,
         faults: &mut Faults,
     ) -> Result<Blueprint> {
+        let description = Description::read(source, &options.include, faults)?;
         description.start_drivers(engine)?;
         let sources = &description.sources;
         let built = || earlier.iter().flat_map(|old| old.programs.iter().flatten());
@@ -34,33 +37,47 @@ impl Blueprint {
             .map(|source| faults.keep(engine.load_again(source, built())))
             .collect();
         let built = || earlier.iter().flat_map(|old| old.shaders.iter().flatten());
-        let shaders = sources.shaders().map(|(source, pass)| {
-            let in_pass = |error: Error| {
-                if error.kind() == crate::ErrorKind::Device {
-                    error.with_kind(crate::ErrorKind::Pipeline).at(&pass.0, &pass.1)
-                } else {
-                    error
-                }
-            };
-            faults.keep(engine.load_shader(source, built()).map_err(in_pass))
+        let shaders = sources.shaders().map(|(source, (span, label))| {
+            // A driver that is too old is a fault of the pass; others point into the shader.
+            faults.keep(engine.load_shader(source, built()).map_err(|error| match error.kind() {
+                ErrorKind::Device => error.at(span, label),
+                _ => error,
+            }))
         });
-        let shaders = shaders.collect();
+        let (shaders, resources, broken) = (shaders.collect(), IndexMap::new(), Vec::new());
+        let mut blueprint = Blueprint { description, programs, shaders, resources, broken };
+        blueprint.declare_resources(faults);
 
+        let is_unknown = |name: &&String| {
+            !blueprint.names().any(|known| known == *name) && !blueprint.broken.contains(name)
+        };
+        for name in options.load.keys().filter(is_unknown) {
+            faults.add(
+                Error::pipeline(format!("the pipeline has no buffer `{name}`"))
+                    .suggest(name, blueprint.names()),
+            );
+        }
+        Ok(blueprint)
+    }
+
+    fn declare_resources(&mut self, faults: &mut Faults) {
+        let Blueprint { description, programs, resources, broken, .. } = self;
         let built: Vec<Program> = programs.iter().flatten().cloned().collect();
-        let (mut resources, mut broken) = (IndexMap::new(), Vec::new());
         let buffers = description.buffers.iter().map(|member| (member, false));
         for (member, is_texture) in
             buffers.chain(description.textures.iter().map(|member| (member, true)))
         {
+            let refuse = |why| {
+                Err(Error::pipeline(format!("`{}` {why}", member.key)).at(&member.key_span, ""))
+            };
             let spec = match is_texture {
                 _ if resources.contains_key(&member.key) => {
-                    Err(Error::pipeline(format!("`{}` is both a buffer and a texture", member.key))
-                        .at(&member.key_span, ""))
+                    refuse("is both a buffer and a texture")
                 }
                 _ if member.key.starts_with('<') => {
-                    Err(Error::pipeline("a name can't start with `<`").at(&member.key_span, ""))
+                    refuse("can't be a name, since it starts with `<`")
                 }
-                true => ResourceSpec::texture(&member.value, &description, faults).map(Some),
+                true => ResourceSpec::texture(&member.value, description, faults).map(Some),
                 false => ResourceSpec::buffer(
                     &member.value,
                     &built,
@@ -82,29 +99,6 @@ impl Blueprint {
         resources.extend(
             meshes.into_iter().map(|(name, array)| (name.to_string(), ResourceSpec::given(array))),
         );
-        Ok(Blueprint { description, programs, shaders, resources, broken })
-    }
-
-    /// Reads and builds; the faults that leave the rest readable go into `faults`.
-    pub fn load(
-        source: &PipelineSource,
-        options: &PipelineOptions,
-        engine: &mut Engine,
-        earlier: Option<&Blueprint>,
-        faults: &mut Faults,
-    ) -> Result<Blueprint> {
-        let description = Description::read(source, &options.include, faults)?;
-        let blueprint = Blueprint::build(description, engine, earlier, faults)?;
-        let is_unknown = |name: &&String| {
-            !blueprint.names().any(|known| known == *name) && !blueprint.broken.contains(name)
-        };
-        for name in options.load.keys().filter(is_unknown) {
-            faults.add(
-                Error::pipeline(format!("the pipeline has no buffer `{name}`"))
-                    .suggest(name, blueprint.names()),
-            );
-        }
-        Ok(blueprint)
     }
 
     /// Of the buffers and textures that users see.

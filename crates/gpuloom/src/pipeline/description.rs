@@ -16,6 +16,9 @@ use indexmap::IndexMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(super) const KEYS: [&str; 7] =
+    ["parameters", "buffers", "textures", "size", "setup", "pipeline", "$schema"];
+
 pub(super) struct Description {
     pub file: Arc<TextFile>,
     pub folders: Folders,
@@ -55,8 +58,7 @@ impl Description {
             }
         };
         let root = parse(&file)?;
-        let keys = ["parameters", "buffers", "setup", "pipeline", "size", "textures"];
-        let fields = root.fields("a pipeline", &keys, faults)?;
+        let fields = root.fields("a pipeline", &KEYS, faults)?;
         let (mut parameters, mut broken) = (IndexMap::new(), Vec::new());
         for Member { key, value, .. } in
             faults.keep(fields.entries("parameters")).unwrap_or_default()

@@ -1,34 +1,16 @@
-//! What a viewer needs of a pipeline: reloading, restarting, the mouse, timings and pictures.
+//! What a viewer needs of a pipeline: reloading, restarting, the mouse and timings.
 
 use super::Pipeline;
 use super::adopt::Cause;
 use super::blueprint::Blueprint;
-use crate::backend::Memory;
-use crate::backend::gl::Texture;
-use crate::data::Scalar;
-use crate::data::files::RowZero;
 use crate::engine::PassTimes;
 use crate::error::{Faults, Result};
-use crate::plan::gl::{Camera, TextureFormat, View};
-use crate::plan::{Action, Homes, Operand, Params, Step};
+use crate::plan::gl::{Camera, View};
+use crate::plan::{Action, Driver, Homes, Operand, Params, Rounds, Step};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// A copy of a texture or a 2-D buffer, as a texture in the pipeline's [`Graphics`](crate::Graphics).
-#[non_exhaustive]
-pub struct Snapshot {
-    /// OpenGL's name for it.
-    pub texture: std::num::NonZeroU32,
-    /// Width and height.
-    pub size: [usize; 2],
-    /// From 1 to 4.
-    pub channels: usize,
-    /// Integers of 32 bits need an integer sampler; smaller ones read as fractions.
-    pub scalar: Scalar,
-    /// Where its row 0 is to be shown.
-    pub row_zero: RowZero,
-    memory: Memory,
-}
+const MOST_REDRAWN: usize = 64;
 
 impl Pipeline {
     /// Reads its files again. After an error it goes on as it was.
@@ -74,7 +56,23 @@ impl Pipeline {
         }
         let contents = kept.iter().map(|name| self.download(name)).collect::<Result<Vec<_>>>()?;
         self.engine.run(&setup, &self.steps.values, None)?;
-        kept.iter().zip(&contents).try_for_each(|(name, array)| self.set(name, array))
+        kept.iter()
+            .zip(&contents)
+            .try_for_each(|(name, array)| self.engine.upload(name, &array.into(), 0))
+    }
+
+    /// Makes the present contents of what [`set`](Self::set) and [`load`](Self::load) have written
+    /// the ones that [`restart`](Self::restart) goes back to, in place of their `init`.
+    pub fn keep_inputs(&mut self) -> Result<()> {
+        for name in self.inputs.keys().cloned().collect::<Vec<_>>() {
+            self.inputs[&name] = self
+                .made
+                .contains_key(&name)
+                .then(|| self.download(&name))
+                .transpose()?
+                .map(Arc::new);
+        }
+        Ok(())
     }
 
     /// Goes back to before frame 0, with its current parameters and these `changes`, which may size
@@ -113,57 +111,55 @@ impl Pipeline {
         self.engine.view.camera = camera;
     }
 
-    /// Whether a shader looks through the camera.
+    /// Whether a frame looks through the camera.
     pub fn uses_camera(&self) -> bool {
+        View::CAMERA_NAMES.iter().any(|name| self.uses_built_in(name))
+    }
+
+    /// Whether a frame reads `iMouse`.
+    pub fn uses_mouse(&self) -> bool {
+        self.uses_built_in("iMouse")
+    }
+
+    fn uses_built_in(&self, name: &str) -> bool {
         let mut found = false;
-        Step::for_each(&self.steps.frame, &mut |step| {
-            let Action::Shade(shading) = &step.action else { return };
-            found |= shading.shader.interface.uniforms.iter().any(|uniform| {
-                let name = match shading
-                    .uniforms
-                    .get(&uniform.name)
-                    .or(shading.defaults.get(&uniform.name))
-                {
-                    Some(Operand::Named(name)) => name,
-                    _ => &*uniform.name,
-                };
-                View::CAMERA_NAMES.contains(&name) && self.params.get(name).is_none()
-            });
+        Step::for_each(&self.steps.frame, &mut |step| match &step.action {
+            Action::Launch { kernel, operands, .. } => {
+                found |= operands
+                    .iter()
+                    .zip(&kernel.signature.params)
+                    .any(|(operand, param)| operand.name(param) == name);
+            }
+            Action::Shade(shading) => {
+                found |= shading.shader.interface.uniforms.iter().any(|uniform| {
+                    match shading
+                        .uniforms
+                        .get(&uniform.name)
+                        .or(shading.defaults.get(&uniform.name))
+                    {
+                        Some(Operand::Named(source)) => **source == *name,
+                        _ => uniform.name == name,
+                    }
+                });
+            }
+            _ => {}
         });
-        found
+        found && self.params.get(name).is_none()
     }
 
     /// Runs again the passes at the end of a frame that only draw a picture, so that a paused
-    /// pipeline shows a new camera, size or colour. They replace their targets, which nothing
-    /// before them uses.
+    /// pipeline shows a new camera, size or colour. Later frames are not affected.
     pub fn redraw(&mut self) -> Result<()> {
         let frame = &self.steps.frame;
         let draws =
             frame.iter().rev().take_while(|step| matches!(step.action, Action::Shade(_))).count();
-        let driver = self.engine.driver();
-        let is_picture = |&first: &usize| {
-            let (earlier, mut made) = (Homes::of(&frame[..first], driver), Vec::new());
-            let later = Homes::of(&frame[first..], driver);
-            frame[first..].iter().all(|step| {
-                let Action::Shade(shading) = &step.action else { return false };
-                let reads_are_ready = shading.accesses().iter().all(|&(name, _, writes)| {
-                    writes || made.contains(&name) || !later.get(name).may_change
-                });
-                made.extend(shading.replaced());
-                reads_are_ready
-                    && shading.accesses().iter().all(|&(name, _, writes)| {
-                        !writes
-                            || made.contains(&name)
-                                && earlier.get(name).used_at.is_none()
-                                && !earlier.get(name).may_change
-                    })
-            })
-        };
-        let first = (frame.len() - draws..frame.len()).find(is_picture);
+        let candidates = frame.len() - draws.min(MOST_REDRAWN)..frame.len();
+        let first =
+            candidates.into_iter().find(|&first| only_draws(&frame[first..], &frame[..first]));
         let Some((first, last_frame)) = first.zip(self.frame().checked_sub(1)) else {
             return Ok(());
         };
-        let rounds = crate::plan::Rounds::frames();
+        let rounds = Rounds::frames();
         rounds.set_done(last_frame);
         let again = Action::Repeat { times: 1, rounds: rounds.into(), body: frame[first..].into() };
         self.engine.run(&[again.into()], &self.steps.values, None).map(drop)
@@ -177,39 +173,22 @@ impl Pipeline {
         let times = self.engine.times.take();
         ran.map(|()| times.unwrap_or_default())
     }
+}
 
-    /// The textures and the 2-D buffers of numbers.
-    pub fn pictures(&self) -> impl Iterator<Item = &str> {
-        self.names().filter(|name| {
-            let resources = &self.engine.resources;
-            resources
-                .id(name)
-                .is_ok_and(|buffer| TextureFormat::extent(&resources[buffer]).is_some())
-        })
-    }
-
-    /// The last render target; without one, the last picture that is not a list of vectors.
-    pub fn main_picture(&self) -> Option<&str> {
-        let target = self.blueprint.description.targets.last().map(|name| &**name);
-        let rank = |name: &&str| {
-            self.buffer(name).map(|buffer| (buffer.shape()[1] > 4, buffer.shape().len())).ok()
-        };
-        target.or_else(|| self.pictures().max_by_key(rank))
-    }
-
-    /// Copies one of its [`pictures`](Self::pictures), on the device, into `old`'s texture if that
-    /// suits. When this returns, the copy has been made.
-    pub fn snapshot(&mut self, name: &str, old: Option<Snapshot>) -> Result<Snapshot> {
-        let memory = self.engine.snapshot(name, old.map(|old| old.memory))?;
-        let texture = Texture::of(&memory)?;
-        let TextureFormat { size, channels, scalar, .. } = texture.format;
-        Ok(Snapshot {
-            texture: texture.front().0,
-            size,
-            channels,
-            scalar,
-            row_zero: self.row_zero(name),
-            memory,
-        })
-    }
+/// Whether `passes` make all that they write afresh, from what they don't write, and `earlier` ones
+/// have no use for it.
+fn only_draws(passes: &[Step], earlier: &[Step]) -> bool {
+    let [own, earlier] = [passes, earlier].map(|steps| Homes::of(steps, Driver::OpenCl));
+    let mut made = Vec::new();
+    passes.iter().all(|step| {
+        let Action::Shade(shading) = &step.action else { return false };
+        let (writes, reads): (Vec<_>, Vec<_>) =
+            shading.accesses().into_iter().partition(|access| access.2);
+        let reads_are_ready =
+            reads.iter().all(|(name, ..)| made.contains(name) || !own.get(name).may_change);
+        made.extend(shading.replaced());
+        let is_private =
+            |name: &str| earlier.get(name).used_at.is_none() && !earlier.get(name).may_change;
+        reads_are_ready && writes.iter().all(|(name, ..)| made.contains(name) && is_private(name))
+    })
 }

@@ -16,12 +16,13 @@ mod parameters;
 mod passes;
 mod programs;
 mod random;
+mod screen;
 mod short_forms;
 mod textures;
 mod wiring;
 
 pub use controls::Control;
-pub use live::Snapshot;
+pub use screen::{Screen, Snapshot};
 
 use crate::backend::gl::{Graphics, GraphicsInfo};
 use crate::data::files::{self, Recorder, RowZero};
@@ -70,8 +71,6 @@ pub struct PipelineOptions {
     pub load: IndexMap<String, PathBuf>,
     /// More folders for the pipeline's files and for `#include`.
     pub include: Vec<PathBuf>,
-    /// The context for its shaders, if not one of its own.
-    pub graphics: Option<Graphics>,
 }
 
 /// A built and checked pipeline, with its buffers on the device.
@@ -89,6 +88,8 @@ pub struct Pipeline {
     options: PipelineOptions,
     blueprint: Arc<Blueprint>,
     made: IndexMap<String, Made>,
+    /// What the caller has written, with its contents if restarts are to bring those back.
+    inputs: IndexMap<String, Option<Arc<Array>>>,
     params: Params,
     steps: Steps,
     frames: Arc<Rounds>,
@@ -117,6 +118,9 @@ impl Steps {
 }
 
 impl Pipeline {
+    /// The JSON Schema of pipeline files, for editors.
+    pub const SCHEMA: &str = include_str!("schema.json");
+
     /// Builds a pipeline on the default device. The error holds every fault that was found.
     pub fn new(source: impl Into<PipelineSource>) -> Result<Self> {
         Self::with(source, PipelineOptions::default())
@@ -125,7 +129,7 @@ impl Pipeline {
     /// Builds a pipeline with other values, inputs or folders, or on a chosen device.
     pub fn with(source: impl Into<PipelineSource>, options: PipelineOptions) -> Result<Self> {
         let (source, mut faults) = (source.into(), Faults::default());
-        let mut engine = Engine::open_lazily(options.device.as_deref(), options.graphics.clone())?;
+        let mut engine = Engine::open_lazily(options.device.as_deref(), None)?;
         let blueprint =
             Arc::new(Blueprint::load(&source, &options, &mut engine, None, &mut faults)?);
         let own = blueprint.description.params();
@@ -138,6 +142,7 @@ impl Pipeline {
             options,
             blueprint: blueprint.clone(),
             made: IndexMap::new(),
+            inputs: IndexMap::new(),
             params: Params::default(),
             steps: Steps::default(),
             frames: Rounds::frames().into(),
@@ -154,7 +159,7 @@ impl Pipeline {
         let mut faults = Faults::default();
         let description = Description::read(&source.into(), &options.include, &mut faults)?;
         faults.finish()?;
-        let mut engine = Engine::open_lazily(options.device.as_deref(), options.graphics)?;
+        let mut engine = Engine::open_lazily(options.device.as_deref(), None)?;
         description.start_drivers(&mut engine)?;
         let expand = |source| {
             engine.toolchain.expand(source).map(|text| (text.name.clone(), text.text().into()))
@@ -224,7 +229,9 @@ impl Pipeline {
     pub fn set<'a>(&mut self, name: &str, array: impl Into<AnyArray<'a>>) -> Result<()> {
         let (array, resources) = (array.into(), &self.engine.resources);
         buffers::check_shape(name, &resources[resources.id(name)?], array.shape(), "the array")?;
-        self.engine.upload_any(name, array, 0)
+        self.engine.upload_any(name, array, 0)?;
+        self.inputs.entry(name.into()).or_default();
+        Ok(())
     }
 
     /// Overwrites a buffer or texture from a `.npy`, `.bin`, `.png`, `.jpg` or `.exr` file.

@@ -47,7 +47,7 @@ fn launch(kernel: &Arc<Kernel>, x: &str, y: &str) -> Step {
     Action::Launch { kernel: kernel.clone(), grid: 1.into(), operands }.into()
 }
 
-fn repeat(times: u64, body: impl Into<Arc<[Step]>>) -> Step {
+pub(super) fn repeat(times: u64, body: impl Into<Arc<[Step]>>) -> Step {
     Action::Repeat { times, rounds: Arc::default(), body: body.into() }.into()
 }
 
@@ -55,7 +55,7 @@ fn frames(times: u64, body: impl Into<Arc<[Step]>>) -> Step {
     Action::Repeat { times, rounds: Rounds::frames().into(), body: body.into() }.into()
 }
 
-fn swap(a: &str, b: &str) -> Step {
+pub(super) fn swap(a: &str, b: &str) -> Step {
     Action::Swap(a.into(), b.into()).into()
 }
 
@@ -72,13 +72,16 @@ impl Sink for Recorder {
     }
 }
 
-fn batches(
+pub(super) fn batches(
     step: Step,
     resources: &mut Resources,
     driver: Driver,
     size: usize,
 ) -> Result<Vec<Vec<Command>>> {
-    let plan = bind(&[step], Scope { resources, params: &Params::default(), driver })?;
+    let plan = bind(
+        &[step],
+        Scope { resources, params: &Params::default(), view: &<_>::default(), driver },
+    )?;
     let mut recorder = Recorder(size, Vec::new());
     schedule(&plan, resources, &mut recorder).map(|()| recorder.1)
 }
@@ -86,6 +89,7 @@ fn batches(
 fn brief(command: &Command) -> String {
     match command {
         Command::Launch(call) => format!("{call:?}"),
+        Command::Shade(_) | Command::Barrier(_) | Command::CopyTexture { .. } => unreachable!(),
         Command::Fill { buffer, .. } => format!("fill {}", buffer.0),
         Command::Copy { from, to, .. } => format!("copy {} {}", from.0.0, to.0.0),
         Command::Move { buffer, to, .. } => {
@@ -257,6 +261,7 @@ impl Simulator {
                     self.at(buffer, Place::Device(driver))[offset + i] = pattern.word[i % 4]
                 });
             }
+            Command::Shade(_) | Command::Barrier(_) | Command::CopyTexture { .. } => unreachable!(),
             Command::Launch(ref call) => {
                 let arguments: Vec<_> = call.arguments().collect();
                 let [Argument::Buffer(x, place), Argument::Buffer(y, _), Argument::Bytes(step)] =

@@ -137,6 +137,18 @@ fn nbody() {
     pipeline.run(1).unwrap();
     assert_close(&read(&mut pipeline, "pos"), bodies.as_flattened(), 1e-5);
     assert_close(&read(&mut pipeline, "vel"), velocities.as_flattened(), 1e-4);
+
+    let mut twin = Pipeline::new(example("nbody").join("gl.json")).unwrap();
+    twin.set_param("steps", 50).unwrap();
+    twin.run(1).unwrap();
+    assert_close(&read(&mut twin, "pos"), bodies.as_flattened(), 1e-5);
+    assert_close(&read(&mut twin, "vel"), &read(&mut pipeline, "vel"), 1e-4);
+    let stars = read::<[u8; 4]>(&mut twin, "screen");
+    for body in bodies {
+        let [x, y] = [0, 1]
+            .map(|k| (360.0 * (1.0 + body[k] / ((3.5 - body[2]) * (PI / 8.0).tan()))) as usize);
+        assert!(stars[720 * y + x][2] > 40 && stars[0][2] < 10, "no star at {x}, {y}");
+    }
 }
 
 /// Each sine mode of the plate decays on its own, which gives any step in closed form.

@@ -2,6 +2,7 @@
 
 mod drivers;
 mod examples;
+mod gl;
 mod images;
 mod launches;
 mod loops;

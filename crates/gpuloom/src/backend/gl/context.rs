@@ -21,7 +21,7 @@ const DEVICE_UUID_EXT: u32 = 0x9597;
 thread_local!(static CURRENT: RefCell<Option<Context>> = const { RefCell::new(None) });
 
 /// An OpenGL context on a thread of its own, for pipelines to run their shaders in. They make one
-/// themselves; a window that wants their textures gives them one from [`Graphics::sharing`].
+/// themselves; a window makes one for its [`Screen`](crate::Screen) with [`Graphics::sharing`].
 #[derive(Clone)]
 pub struct Graphics(Arc<Thread>);
 

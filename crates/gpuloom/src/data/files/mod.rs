@@ -137,6 +137,12 @@ pub fn write_array(path: &Path, array: Array, rows: RowZero) -> Result<()> {
     }
 }
 
+pub(crate) fn encode_png(array: Array, rows: RowZero) -> Result<Vec<u8>> {
+    let mut png = Vec::new();
+    let written = picture::write(&mut png, ImageFormat::Png, &rows.upright(array)?);
+    written.map(|()| png).map_err(|cause| Error::argument(cause.to_string()))
+}
+
 /// Finds, before any work is done, what would keep such an array from being written to `path`.
 pub fn check_writable(path: impl AsRef<Path>, shape: &Shape, dtype: &DType) -> Result<()> {
     check_format(path.as_ref(), shape, dtype)?;

@@ -85,15 +85,13 @@ impl Checker<'_, '_> {
         texel: Texel,
         stated: Option<&str>,
     ) -> Option<(Slot, [usize; 2])> {
-        let longest = self.shader.limits.texture_side;
-        self.examine(name, declared, |resource| match TextureFormat::of(resource, Some(texel))? {
-            TextureFormat { size: [width, height], .. } if width.max(height) > longest => Err(
-                format!("is {width} x {height}, and the longest side of a texture is {longest}"),
-            ),
-            format if stated.is_some_and(|stated| *stated != format.to_string()) => {
-                Err(format!("is `{format}`, and the shader says `{}`", stated.unwrap_or_default()))
+        let limits = self.shader.limits;
+        self.examine(name, declared, |resource| {
+            let format = TextureFormat::of(resource, Some(texel))?;
+            match stated.filter(|stated| **stated != format.to_string()) {
+                Some(stated) => Err(format!("is `{format}`, and the shader says `{stated}`")),
+                None => format.check_size(limits).map(|()| format.size),
             }
-            format => Ok(format.size),
         })
     }
 

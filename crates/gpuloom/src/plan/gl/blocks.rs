@@ -1,7 +1,7 @@
 //! Checks a buffer against a block's offsets and strides, as the driver reports them.
 
 use super::{Block, Member};
-use crate::data::{DType, Leaf, Scalar};
+use crate::data::{DType, Leaf, Scalar, is_padding};
 use crate::plan::Resource;
 use std::fmt::Write;
 
@@ -39,6 +39,10 @@ impl Member {
                 lane,
             })
         })
+    }
+
+    fn is_padding(&self) -> bool {
+        self.name.rsplit('.').next().is_some_and(is_padding)
     }
 
     /// The length and stride of the outermost array that it is in.
@@ -90,7 +94,7 @@ impl Rows {
 pub(super) fn mismatch(block: &Block, resource: &Resource) -> Option<String> {
     let (rows, bytes) = (Rows::of(resource), resource.device_bytes());
     let mut budget = MOST_NUMBERS;
-    for member in &block.members {
+    for member in block.members.iter().filter(|member| !member.is_padding()) {
         let most = (rows.record / 4).clamp(4, 64);
         for number in member.numbers(most).take(budget.max(16)) {
             budget = budget.saturating_sub(1);
@@ -100,7 +104,7 @@ pub(super) fn mismatch(block: &Block, resource: &Resource) -> Option<String> {
                 // GLSL has no small types; shaders unpack them from a `uint`.
                 Some(held) => held == wanted || wanted == Scalar::U32 && held.size() < 4,
                 // A `vec4` over a `float3`.
-                None => number.lane == 3 && matches!(resource.layout.element, DType::Vector(..)),
+                None => number.lane == 3,
             };
             if !fits {
                 let held =
@@ -119,7 +123,7 @@ pub(super) fn mismatch(block: &Block, resource: &Resource) -> Option<String> {
 /// Fields of the same name and type may still be in another order.
 fn misplaced_field(block: &Block, element: &DType) -> Option<String> {
     let DType::Struct(record) = element else { return None };
-    block.members.iter().find_map(|member| {
+    block.members.iter().filter(|member| !member.is_padding()).find_map(|member| {
         let path: Vec<_> = member.name.split('.').collect();
         let is_field = path.len() == 1 + usize::from(member.outer_array.is_some());
         let field = record.field(path.last()?.trim_end_matches("[0]")).filter(|_| is_field)?;

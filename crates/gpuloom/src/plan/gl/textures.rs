@@ -1,5 +1,6 @@
 //! Which buffers can be textures, and in what format.
 
+use super::GlLimits;
 use crate::data::{Mismatch, Scalar};
 use crate::plan::Resource;
 use crate::source::Texel;
@@ -40,6 +41,15 @@ impl TextureFormat {
             _ => return None,
         };
         Some((resource.dtype.as_leaf()?.scalar, sides)).filter(|_| !sides.contains(&0))
+    }
+
+    pub fn check_size(&self, limits: GlLimits) -> Result<(), Mismatch> {
+        match (self.size, limits.texture_side) {
+            ([width, height], longest) if width.max(height) > longest => Err(format!(
+                "is {width} x {height}, and the longest side of a texture is {longest}"
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// `None` for the natural texel. The mismatch follows the resource's name.

@@ -90,10 +90,6 @@ impl Glsl {
         self.uses("main") || self.is_shadertoy()
     }
 
-    fn declared(&self, storage: Storage) -> impl Iterator<Item = &Global> {
-        self.globals.iter().filter(move |global| global.storage == storage)
-    }
-
     /// How many outputs it writes without declaring them.
     fn implied_outputs(&self) -> usize {
         self.frag_data.max((self.is_shadertoy() || self.uses("gl_FragColor")).into())
@@ -182,6 +178,8 @@ impl Glsl {
         let mut edits: Vec<(Range<usize>, String)> =
             qualifiers.chain(self.spent_lines.clone()).map(|cut| (cut, String::new())).collect();
         edits.push((self.code_start..self.code_start, self.header(version, form, takes_over)));
+        let toy_colors = self.color_qualifiers.iter().filter(|_| self.is_shadertoy());
+        edits.extend(toy_colors.map(|out| (out.clone(), "inout".into())));
         edits.sort_by_key(|(range, _)| (range.start, range.end));
 
         let mut text = MappedText::default();

@@ -1,6 +1,7 @@
 //! A shader's inputs, outputs, uniforms and blocks, as its source declares them. The driver says
 //! which are in use and where they lie; this adds what it doesn't tell.
 
+use super::Stage;
 use super::writes::written_names;
 use crate::source::expression::evaluate_tokens;
 use crate::source::lexer::{Kind, Token};
@@ -33,6 +34,8 @@ pub(crate) struct Global {
     pub has_initialiser: bool,
     /// False only if the source shows that nothing is stored in this block or image.
     pub may_write: bool,
+    /// True only if a function surely mentions it.
+    pub(super) is_read: bool,
     /// The text before the type; `None` if macros have it entangled with other text.
     pub(super) qualifiers: Option<Range<usize>>,
 }
@@ -62,7 +65,7 @@ const QUALIFIERS: [&str; 16] = [
     "writeonly",
 ];
 
-pub(super) fn read(tokens: &[Token], text: &MappedText) -> Vec<Global> {
+pub(super) fn read(tokens: &[Token], text: &MappedText, stage: Stage) -> Vec<Global> {
     let (mut globals, mut bodies) = (Vec::new(), Vec::new());
     let (mut start, mut depth, mut body) = (0, 0usize, None);
     for (at, token) in tokens.iter().enumerate() {
@@ -81,7 +84,7 @@ pub(super) fn read(tokens: &[Token], text: &MappedText) -> Vec<Global> {
                 }
             }
             ";" if depth == 0 => {
-                globals.extend(declaration(&tokens[start..at], text).unwrap_or_default());
+                globals.extend(declaration(&tokens[start..at], text, stage).unwrap_or_default());
                 start = at + 1;
             }
             _ => {}
@@ -93,13 +96,19 @@ pub(super) fn read(tokens: &[Token], text: &MappedText) -> Vec<Global> {
         let set = if is_image { &written.images } else { &written.variables };
         global.may_write &= (is_image || global.storage == Storage::Buffer)
             && names.iter().any(|name| set.contains(&**name));
+        global.is_read =
+            written.mentioned.contains(&*global.name) && !written.local.contains(&*global.name);
         global
     };
     globals.into_iter().map(settle).collect()
 }
 
 /// What one statement declares, each with the names by which code reaches it.
-fn declaration(statement: &[Token], text: &MappedText) -> Option<Vec<(Global, Vec<String>)>> {
+fn declaration(
+    statement: &[Token],
+    text: &MappedText,
+    stage: Stage,
+) -> Option<Vec<(Global, Vec<String>)>> {
     let (mut rest, mut storage, mut layout) = (statement, None, Vec::new());
     let mut is_readonly = false;
     loop {
@@ -116,6 +125,7 @@ fn declaration(statement: &[Token], text: &MappedText) -> Option<Vec<(Global, Ve
                 rest = after;
                 continue;
             }
+            "varying" if stage == Stage::Vertex => storage = Some(Storage::Out),
             "in" | "attribute" | "varying" => storage = Some(Storage::In),
             "out" => storage = Some(Storage::Out),
             "uniform" => storage = Some(Storage::Uniform),
@@ -140,6 +150,7 @@ fn declaration(statement: &[Token], text: &MappedText) -> Option<Vec<(Global, Ve
         layout,
         has_initialiser: false,
         may_write: !is_readonly,
+        is_read: false,
         qualifiers: text
             .text()
             .get(before_type.clone())

@@ -33,8 +33,10 @@ void main() {
 }
 ";
 
+/// What a shader is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
+#[allow(missing_docs)]
+pub enum Stage {
     Vertex,
     Fragment,
     Compute,
@@ -58,6 +60,8 @@ pub(crate) struct Glsl {
     words: FxHashSet<Rc<str>>,
     /// Old shaders may have a variable of the name of today's sampling function.
     names_a_texture: bool,
+    /// Each `out` of `mainImage`. Shadertoy starts the colour at zero, and shaders count on it.
+    color_qualifiers: Vec<Range<usize>>,
     /// How many of `gl_FragData` it uses.
     frag_data: usize,
 }
@@ -97,13 +101,19 @@ impl Glsl {
         Ok(Glsl {
             name: file.name.clone(),
             stage,
-            globals: globals::read(&tokens, &text),
+            globals: globals::read(&tokens, &text, stage),
             version,
             markers,
             spent_lines,
             code_start: code_start.unwrap_or(first),
             words: tokens.iter().filter(|t| t.kind == Kind::Name).map(|t| t.text.clone()).collect(),
             names_a_texture: tokens.windows(2).any(|t| t[0].is("texture") && !t[1].is("(")),
+            color_qualifiers: (tokens
+                .windows(3)
+                .filter(|t| t[0].is("mainImage") && t[2].is("out")))
+            .map(|t| t[2].range.clone())
+            .filter(|range| &text.text()[range.clone()] == "out")
+            .collect(),
             frag_data: tokens
                 .windows(3)
                 .filter_map(index)
@@ -136,6 +146,24 @@ impl Glsl {
 
     pub fn global(&self, name: &str) -> Option<&Global> {
         self.globals.iter().find(|global| global.name == name)
+    }
+
+    /// An input that it reads and `vertex` doesn't give. Some drivers would make its value up.
+    pub fn unfed_input(&self, vertex: &Glsl) -> Option<&Global> {
+        let is_fed = |input: &Global| {
+            let location = input.layout_number("location");
+            let feeds = |out: &Global| {
+                out.name == input.name
+                    || location.is_some() && out.layout_number("location") == location
+            };
+            vertex.declared(Storage::Out).any(feeds)
+        };
+        self.declared(Storage::In)
+            .find(|input| input.is_read && !input.name.starts_with("gl_") && !is_fed(input))
+    }
+
+    fn declared(&self, storage: Storage) -> impl Iterator<Item = &Global> {
+        self.globals.iter().filter(move |global| global.storage == storage)
     }
 
     /// Every name in its text, skipped code included.

@@ -9,6 +9,9 @@ pub(super) struct Written<'a> {
     pub variables: FxHashSet<&'a str>,
     /// What would be written if it were an image.
     pub images: FxHashSet<&'a str>,
+    pub mentioned: FxHashSet<&'a str>,
+    /// Names that a function gives to a variable of its own.
+    pub local: FxHashSet<&'a str>,
 }
 
 /// The built-in functions with `out` parameters, apart from the atomic ones.
@@ -24,7 +27,11 @@ pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Wri
     let writers: FxHashSet<&str> = own.chain(WRITERS).collect();
 
     let mut written = Written::default();
-    for (_, body) in functions {
+    for (head, body) in functions {
+        let is_type =
+            |word: &Token| word.kind == Kind::Name && !word.is("return") && !word.is("else");
+        let declared = head.windows(2).chain(body.windows(2)).filter(|pair| is_type(&pair[0]));
+        written.local.extend(declared.map(|pair| &*pair[1].text));
         let next = after_selectors(body);
         // For each open bracket, the function whose argument its contents are.
         let mut callees: Vec<Option<&str>> = Vec::new();
@@ -38,6 +45,7 @@ pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Wri
                 "[" => callees.push(None),
                 ")" | "]" => drop(callees.pop()),
                 name if token.kind == Kind::Name && !before.is_some_and(|t| t.is(".")) => {
+                    written.mentioned.insert(name);
                     let is_passed =
                         callee.is_some_and(|f| f.starts_with("atomic") || writers.contains(f));
                     if is_stepped || is_passed || body.get(next[at + 1]).is_some_and(assigns) {
