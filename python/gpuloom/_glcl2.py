@@ -22,7 +22,7 @@ _UNIFORMS = {"color": [0.8, 0.8, 1.0, 0.5], "view": "iView", "projection": "iPro
 
 
 def load(path: Path, params: Mapping[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Executes the script. Its `init` sees `params` in `config`, since it sizes its arrays by them."""
+    """Executes the script. Its `init` sizes arrays by `config`, so `params` go in there."""
     if not path.is_file():
         raise PipelineError(f"can't find `{path}`")
     script = runpy.run_path(str(path))

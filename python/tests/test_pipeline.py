@@ -21,7 +21,8 @@ FILES = {
         void main() { c = gain * texture(iChannel0, uv); }""",
     "shaders/point.vert": "in vec4 p; void main() { gl_Position = vec4(p.xy / 4.0 - 1.0, 0, 1); }",
     "shaders/tile.vert": """#version 330 core
-        layout(location = 0) in vec2 corner; layout(location = 2) in float side; layout(location = 1) in vec2 at;
+        layout(location = 0) in vec2 corner; layout(location = 2) in float side;
+        layout(location = 1) in vec2 at;
         uniform mat4 view;
         void main() { gl_Position = vec4((at + side * corner) / 4.0 - 1.0, 0, view[3][3]); }""",
     "shaders/flat.frag": "uniform vec4 color; out vec4 c; void main() { c = color; }",
@@ -30,7 +31,8 @@ import numpy as np
 config = {
     "simulation_name": "All", "description": "Every key.",
     "parameters": {"n": (2, "int", 1), "dt": (1.0, "float", None), "gain": (2.0, "float", 0.1)},
-    "buffers": {"p": ("n", 4, "f4"), "hops": ("n", 1, "i4"), "quad": (4, 2, "f4"), "tiles": (2, 3, "f4")},
+    "buffers": {"p": ("n", 4, "f4"), "hops": ("n", 1, "i4"),
+                "quad": (4, 2, "f4"), "tiles": (2, 3, "f4")},
     "opencl_source": ["../cl/other.cl", "../cl/move.cl"],
     "kernels": {"slide": (None, ("n"), ["p", "hops"], ["dt", "n"])},
     "kernel_pipeline": ["slide"],
@@ -45,7 +47,8 @@ config = {
     "render_pipeline": [
         ("point", "n", "p", None),
         ("tile", 1, "quad", None,
-         {"mode": "TRIANGLE_STRIP", "attribs": [2], "instance_buffer": "tiles", "instance_attribs": [2, 1]}),
+         {"mode": "TRIANGLE_STRIP", "attribs": [2],
+          "instance_buffer": "tiles", "instance_attribs": [2, 1]}),
     ],
 }
 def init():

@@ -40,6 +40,9 @@ pub struct App<'scope, 'env> {
 struct Open {
     commands: Sender<Command>,
     sent: u64,
+    /// The numbers of the last commands whose effect the window shows before it is answered.
+    last_set: u64,
+    last_play: u64,
     panel: Panel,
     picture: Option<Picture>,
     painter: Painter,
@@ -98,7 +101,7 @@ impl<'scope, 'env> App<'scope, 'env> {
         }));
         let mut panel = Panel::default();
         panel.follows_window = self.follows_window;
-        Ok(Open { commands, sent: 0, panel, picture: None, painter, egui, window })
+        Ok(Open { commands, sent: 0, last_set: 0, last_play: 0, panel, picture: None, painter, egui, window })
     }
 
     /// Waits for the frame that is running.
@@ -197,11 +200,13 @@ impl Open {
         }
         let was_playing = panel.status.is_playing;
         panel.status = inbox.status.clone();
-        match panel.status.answered == self.sent {
-            true => panel.controls = panel.status.controls.to_vec(),
-            false => panel.status.is_playing = was_playing,
+                if panel.status.answered >= self.last_set {
+            panel.controls = panel.status.controls.to_vec();
         }
-        inbox.times.drain(..).for_each(|sample| panel.timings.add(sample));
+        if panel.status.answered < self.last_play {
+            panel.status.is_playing = was_playing;
+        }
+inbox.times.drain(..).for_each(|sample| panel.timings.add(sample));
         if inbox.picture.is_some() || panel.status.shown.is_none() {
             inbox.returned.extend(std::mem::replace(&mut self.picture, inbox.picture.take()));
             panel.needs_fit = true;
@@ -214,13 +219,14 @@ impl Open {
         let Open { panel, picture, painter, egui, window, .. } = self;
         egui.run(&window.handle, |ui| panel.show(ui, picture.as_ref(), painter));
         for command in panel.commands.drain(..) {
-            panel.status.is_playing = match command {
-                Command::Play(is_playing) => is_playing,
-                Command::Step => false,
-                _ => panel.status.is_playing,
-            };
-            self.sent += 1;
-            let _ = self.commands.send(command);
+                        self.sent += 1;
+            match command {
+                Command::Set(..) => self.last_set = self.sent,
+                Command::Play(is_playing) => (panel.status.is_playing, self.last_play) = (is_playing, self.sent),
+                Command::Step => (panel.status.is_playing, self.last_play) = (false, self.sent),
+                _ => {}
+            }
+let _ = self.commands.send(command);
         }
         painter.clear(panel::BACKDROP);
         if let (Some(picture), Some(area)) = (picture, panel.canvas.area) {
