@@ -1,13 +1,18 @@
 """Runs your own, unmodified OpenCL C and GLSL over NumPy arrays, with no host code to write.
 
 `ParallelTask` calls one kernel like a function. `Workspace` keeps buffers on the device by name,
-and records loops. `Pipeline` runs passes that a JSON file or a dict describes.
+and records loops. `Runner` binds partitioned arrays once, for solvers in OCCA's loop notation.
+`Pipeline` runs passes that a JSON file or a dict describes.
 """
 
+from gpuloom._bindings import InOut, Input, Output, Scalar, Temp
 from gpuloom._native import (
     Buffer,
+    CopyConfig,
     Event,
+    Exchange,
     InOutBuffer,
+    KernelConfig,
     Library,
     Local,
     Loop,
@@ -15,7 +20,9 @@ from gpuloom._native import (
     ParallelTask,
     Pipeline,
     Program,
+    Runner,
     Sampler,
+    Usage,
     Workspace,
     __version__,
     devices,
@@ -38,16 +45,22 @@ __all__ = [
     "ArgumentError",
     "Buffer",
     "BuildError",
+    "CopyConfig",
     "Device",
     "DeviceError",
     "Error",
     "Event",
+    "Exchange",
     "FileError",
+    "InOut",
     "InOutBuffer",
+    "Input",
     "Kernel",
+    "KernelConfig",
     "Library",
     "Local",
     "Loop",
+    "Output",
     "OutputBuffer",
     "ParallelTask",
     "Param",
@@ -55,7 +68,11 @@ __all__ = [
     "Pipeline",
     "PipelineError",
     "Program",
+    "Runner",
     "Sampler",
+    "Scalar",
+    "Temp",
+    "Usage",
     "Workspace",
     "__version__",
     "devices",

@@ -39,7 +39,17 @@ def load(path: Path, params: Mapping[str, Any] | None) -> tuple[dict[str, Any], 
         raise PipelineError(
             f"`config` in `{path}` has an entry of the wrong form: {cause}"
         ) from cause
-    return description, dict(_arrays(script.get("init", dict)() or {}, description))
+    arrays = script.get("init", dict)() or {}
+    if not isinstance(arrays, Mapping):
+        raise PipelineError(f"`init` in `{path}` returns a {type(arrays).__name__}, not a dict")
+    return description, dict(_arrays(arrays, description))
+
+
+def _entry(config: dict[str, Any], key: str, name: str, form: str) -> Any:
+    entry = _look_up(config.get(key, {}), name, f"`{key}` has no")
+    if not isinstance(entry, tuple | list) or len(entry) != len(form.split(",")):
+        raise PipelineError(f"`{name}` in `{key}` is {entry!r}, where ({form}) is needed")
+    return entry
 
 
 def _check_keys(given: Mapping[str, Any], known: set[str], what: str) -> None:
@@ -71,7 +81,9 @@ def _describe(config: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _launch(config: dict[str, Any], name: str, folder: Path) -> dict[str, Any]:
-    local, size, buffers, values = _look_up(config.get("kernels", {}), name, "there is no kernel")
+    local, size, buffers, values = _entry(
+        config, "kernels", name, "local, global, buffers, parameters"
+    )
     sources = config.get("opencl_source", ())
     sources = [sources] if isinstance(sources, str) else list(sources)
     head = re.compile(rb"\bvoid\s+%b\b" % re.escape(name.encode()))
@@ -91,7 +103,7 @@ def _launch(config: dict[str, Any], name: str, folder: Path) -> dict[str, Any]:
 
 
 def _render(config: dict[str, Any], shader: str, output: str) -> dict[str, Any]:
-    vertex, fragment, _ = _look_up(config.get("opengl_shaders", {}), shader, "there is no shader")
+    vertex, fragment, _ = _entry(config, "opengl_shaders", shader, "vertex, fragment, uniforms")
     return {
         "type": "render",
         "name": shader,

@@ -126,4 +126,14 @@ def to_json(description: dict[str, Any]) -> str:
             return value.tolist()
         raise TypeError(f"JSON has nothing like a `{type(value).__name__}`")
 
-    return json.dumps(description, indent=2, ensure_ascii=False, default=plain)
+    def line(value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False, default=plain)
+
+    def section(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{\n" + ",\n".join(line({k: v})[1:-1] for k, v in value.items()) + "}"
+        if isinstance(value, list):
+            return "[\n" + ",\n".join(map(line, value)) + "]"
+        return line(value)
+
+    return "{" + ",\n".join(f"{line(str(k))}: {section(v)}" for k, v in description.items()) + "}\n"

@@ -51,7 +51,7 @@ impl HostMemory {
         }
     }
 
-    pub fn view(&self) -> PyResult<ArrayView<'_>> {
+    pub fn view(&self) -> gpuloom::Result<ArrayView<'_>> {
         // SAFETY: the promise of `new`. As with NumPy's own functions, other threads must leave the
         // array alone during the call.
         let bytes = unsafe {
@@ -64,12 +64,11 @@ impl HostMemory {
             self.shape.clone(),
             &self.strides,
         )
-        .or_raise()
     }
 
     /// # Safety
     /// The array is writable, and no other view of its extent is in use.
-    pub unsafe fn view_mut(&self) -> PyResult<ArrayViewMut<'_>> {
+    pub unsafe fn view_mut(&self) -> gpuloom::Result<ArrayViewMut<'_>> {
         // SAFETY: the promises of `new` and of the caller.
         let bytes = unsafe {
             std::slice::from_raw_parts_mut(self.extent.start as *mut u8, self.extent.len())
@@ -81,7 +80,6 @@ impl HostMemory {
             self.shape.clone(),
             &self.strides,
         )
-        .or_raise()
     }
 }
 
@@ -154,7 +152,7 @@ impl<'py> Borrowed<'py> {
 
     pub fn any(&self) -> PyResult<AnyArray<'_>> {
         Ok(match &self.memory {
-            Memory::Host(host) => host.view()?.into(),
+            Memory::Host(host) => host.view().or_raise()?.into(),
             Memory::Device(array) => AnyArray::Device(array),
         })
     }

@@ -2,12 +2,15 @@
 
 mod arguments;
 mod arrays;
+mod bindings;
 mod buffer;
 mod dlpack;
 mod dtypes;
 mod errors;
 mod guard;
+mod loops;
 mod pipeline;
+mod runner;
 mod sources;
 mod task;
 mod values;
@@ -76,15 +79,21 @@ mod _native {
     #[pymodule_export]
     use super::arguments::{InOutBuffer, Local, OutputBuffer, Sampler};
     #[pymodule_export]
+    use super::bindings::{CopyConfig, KernelConfig, Usage};
+    #[pymodule_export]
     use super::buffer::Buffer;
     #[pymodule_export]
+    use super::loops::{Event, Loop};
+    #[pymodule_export]
     use super::pipeline::Pipeline;
+    #[pymodule_export]
+    use super::runner::{Exchange, Runner};
     #[pymodule_export]
     use super::sources::{Library, Program};
     #[pymodule_export]
     use super::task::ParallelTask;
     #[pymodule_export]
-    use super::workspace::{Event, Loop, Workspace};
+    use super::workspace::Workspace;
     #[pymodule_export]
     use super::{devices, main, round_up};
     use pyo3::prelude::*;

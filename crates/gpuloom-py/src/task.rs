@@ -190,10 +190,13 @@ impl<'py> Held<'py> {
                 AnyArray::Device(array) => array.into(),
             },
             Held::InOut(array) => match &array.memory {
-                // SAFETY: it was checked to be writable, and `separate` has left no other argument
-                // in its extent.
                 #[allow(unsafe_code)]
-                Memory::Host(host) => gpuloom::InOutBuffer::new(unsafe { host.view_mut()? }).into(),
+                Memory::Host(host) => {
+                    // SAFETY: it was checked to be writable, and `separate` has left no other
+                    // argument in its extent.
+                    let view = unsafe { host.view_mut() };
+                    gpuloom::InOutBuffer::new(view.or_raise()?).into()
+                }
                 Memory::Device(array) => gpuloom::InOutBuffer::on_device(array).into(),
             },
         })

@@ -1,15 +1,15 @@
-//! `Workspace`, `Loop` and `Event`.
+//! `Workspace`.
 
 use crate::arrays::{self, Borrowed, Memory};
 use crate::buffer::{Buffer, Home};
-use crate::errors::{about, argument, expected};
-use crate::guard::{Guarded, Owner, Unforkable, with_drivers};
+use crate::errors::{OrRaise, about, argument, expected};
+use crate::guard::{Guarded, Owner, Unforkable};
+use crate::loops::{Event, Loop, Recorder};
 use crate::sources::{self, Program};
 use crate::{ExitArguments, arguments, dtypes, python_type, values};
 use gpuloom::{Arg, Args};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyList, PyString};
-use std::sync::OnceLock;
 
 impl Owner for gpuloom::Workspace {
     const NOUN: &'static str = "workspace";
@@ -176,7 +176,7 @@ impl Workspace {
             Memory::Host(host) => {
                 // SAFETY: it was checked to be writable, and this call views no other array.
                 #[allow(unsafe_code)]
-                let view = unsafe { host.view_mut()? };
+                let view = unsafe { host.view_mut().or_raise()? };
                 self.0.with(py, |ws| ws.download_into(name, view, offset))?;
             }
             Memory::Device(array) => {
@@ -252,7 +252,7 @@ impl Workspace {
     ///
     /// Nothing runs until `loop.run(times)`.
     fn record(this: Py<Self>) -> Loop {
-        Loop { workspace: this, recorded: Unforkable::new(OnceLock::new()) }
+        Loop::new(Recorder::Workspace(this))
     }
 
     /// Waits for all queued work, and raises any fault in it.
@@ -319,89 +319,5 @@ impl Workspace {
             )),
             Err(_) => arguments::direct(object),
         }
-    }
-}
-
-/// Recorded work. Each run sees the workspace's current buffers and `params`.
-#[pyclass(frozen, module = "gpuloom")]
-pub struct Loop {
-    workspace: Py<Workspace>,
-    recorded: Unforkable<OnceLock<gpuloom::Loop>>,
-}
-
-#[pymethods]
-impl Loop {
-    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        if this.get().recorded.get().is_some() {
-            return Err(argument("this loop has been recorded; `ws.record()` starts another"));
-        }
-        this.get().workspace.get().0.with(this.py(), |ws| {
-            ws.start_recording();
-            Ok(())
-        })?;
-        Ok(this)
-    }
-
-    #[pyo3(signature = (*exception))]
-    fn __exit__(&self, exception: ExitArguments) -> PyResult<()> {
-        let recorded = self.workspace.get().0.with(exception.py(), |ws| ws.stop_recording())?;
-        // Half a loop is not kept.
-        if exception.iter().all(|part| part.is_none()) {
-            self.recorded.get_or_init(|| recorded);
-        }
-        Ok(())
-    }
-
-    /// Queues `times` rounds. While another loop is being recorded, this one becomes part of it.
-    #[pyo3(signature = (times=None), text_signature = "($self, times=1)")]
-    fn run(&self, py: Python<'_>, times: Option<&Bound<'_, PyAny>>) -> PyResult<Event> {
-        let times = times.map_or(Ok(1), |times| values::count(times, "the number of rounds"))?;
-        let unfinished =
-            || argument("the loop can run only after its `with ws.record()` block has ended well");
-        let recorded = self.recorded.get().ok_or_else(unfinished)?;
-        self.workspace.get().0.with(py, |ws| recorded.run(ws, times as u64)).map(Event::new)
-    }
-
-    /// How many rounds it has run: the value of `iStep` in the next one.
-    #[getter]
-    fn rounds(&self) -> u64 {
-        self.recorded.get().map_or(0, gpuloom::Loop::rounds)
-    }
-
-    fn __repr__(&self) -> String {
-        self.recorded
-            .get()
-            .map_or("<Loop, not yet recorded>".into(), |recorded| format!("<{recorded:?}>"))
-    }
-}
-
-/// The end of a launch, and of all that was queued before it.
-#[pyclass(frozen, module = "gpuloom")]
-pub struct Event(Unforkable<gpuloom::Event>);
-
-impl Event {
-    fn new(event: gpuloom::Event) -> Self {
-        Self(Unforkable::new(event))
-    }
-}
-
-#[pymethods]
-impl Event {
-    /// Waits for it, and raises any fault in the work before it.
-    fn wait(&self, py: Python<'_>) -> PyResult<()> {
-        with_drivers(py, || self.0.wait())
-    }
-
-    /// Whether it has happened.
-    #[getter]
-    fn done(&self, py: Python<'_>) -> PyResult<bool> {
-        with_drivers(py, || self.0.done())
-    }
-
-    fn __repr__(&self, py: Python<'_>) -> String {
-        format!(
-            "<Event {}>",
-            self.done(py).map_or("failed", |done| if done { "done" } else { "pending" })
-        )
     }
 }

@@ -71,7 +71,7 @@ impl<'scope, 'env> App<'scope, 'env> {
         }
     }
 
-    fn open(&mut self, events: &ActiveEventLoop, launch: Launch<'env>) -> Result<Open> {
+    fn open(&mut self, events: &ActiveEventLoop, mut launch: Launch<'env>) -> Result<Open> {
         let ([least, most], size) = (FIRST_AREA, launch.pipeline().size());
         let [width, height] = [0, 1].map(|axis| (size[axis] as f32).clamp(least[axis], most[axis]));
         let attributes = WindowAttributes::default()
@@ -84,24 +84,40 @@ impl<'scope, 'env> App<'scope, 'env> {
             Screen::new(window.graphics.clone())?,
         );
         let egui = EguiGlow::new(events, window.gl.clone(), None, None, false);
-        panel::style(&egui.egui_ctx);
+        crate::widgets::style(&egui.egui_ctx);
         let proxy = parking_lot::Mutex::new(self.proxy.clone());
         egui.egui_ctx.set_request_repaint_callback(move |request| {
             _ = proxy.lock().send_event(Wake(request.delay))
         });
 
+        let (whole, scale) = (window.handle.inner_size(), window.handle.scale_factor() as f32);
+        let room = [(whole.width, panel::WIDTH), (whole.height, panel::BAR_HEIGHT)];
+        launch.size = self.follows_window.then(|| {
+            room.map(|(side, taken)| (side as f32 - taken * scale).round().max(1.0) as usize)
+        });
         let (ends, mailbox, proxy) = (channel(), self.mailbox.clone(), self.proxy.clone());
         let commands = ends.0.clone();
         self.thread = Some(self.scope.spawn(move || {
             let wake = || _ = proxy.send_event(Wake(Duration::ZERO));
-            let result = launch.run(screen, ends, &mailbox, &wake);
+            let run = std::panic::AssertUnwindSafe(|| launch.run(screen, ends, &mailbox, &wake));
+            let result = std::panic::catch_unwind(run);
             mailbox.inbox.lock().has_ended = true;
             wake();
-            result
+            result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         }));
         let mut panel = Panel::default();
         panel.follows_window = self.follows_window;
-        Ok(Open { commands, sent: 0, last_set: 0, last_play: 0, panel, picture: None, painter, egui, window })
+        Ok(Open {
+            commands,
+            sent: 0,
+            last_set: 0,
+            last_play: 0,
+            panel,
+            picture: None,
+            painter,
+            egui,
+            window,
+        })
     }
 
     /// Waits for the frame that is running.
@@ -161,15 +177,11 @@ impl ApplicationHandler<Wake> for App<'_, '_> {
     }
 
     fn about_to_wait(&mut self, events: &ActiveEventLoop) {
-        let (now, has_crashed) =
-            (Instant::now(), self.thread.as_ref().is_some_and(|thread| thread.is_finished()));
+        let now = Instant::now();
         if self.is_interrupted.is_some_and(|check| check()) {
             self.mailbox.is_interrupted.store(true, Relaxed);
         }
-        if has_crashed
-            || self.mailbox.inbox.lock().has_ended
-            || self.mailbox.is_interrupted.load(Relaxed)
-        {
+        if self.mailbox.inbox.lock().has_ended || self.mailbox.is_interrupted.load(Relaxed) {
             return events.exit();
         }
         if let (Some(_), Some(open)) = (self.draw_at.take_if(|at| *at <= now), &self.open) {
@@ -200,13 +212,13 @@ impl Open {
         }
         let was_playing = panel.status.is_playing;
         panel.status = inbox.status.clone();
-                if panel.status.answered >= self.last_set {
+        if panel.status.answered >= self.last_set {
             panel.controls = panel.status.controls.to_vec();
         }
         if panel.status.answered < self.last_play {
             panel.status.is_playing = was_playing;
         }
-inbox.times.drain(..).for_each(|sample| panel.timings.add(sample));
+        inbox.times.drain(..).for_each(|sample| panel.timings.add(sample));
         if inbox.picture.is_some() || panel.status.shown.is_none() {
             inbox.returned.extend(std::mem::replace(&mut self.picture, inbox.picture.take()));
             panel.needs_fit = true;
@@ -219,16 +231,18 @@ inbox.times.drain(..).for_each(|sample| panel.timings.add(sample));
         let Open { panel, picture, painter, egui, window, .. } = self;
         egui.run(&window.handle, |ui| panel.show(ui, picture.as_ref(), painter));
         for command in panel.commands.drain(..) {
-                        self.sent += 1;
+            self.sent += 1;
             match command {
                 Command::Set(..) => self.last_set = self.sent,
-                Command::Play(is_playing) => (panel.status.is_playing, self.last_play) = (is_playing, self.sent),
+                Command::Play(is_playing) => {
+                    (panel.status.is_playing, self.last_play) = (is_playing, self.sent)
+                }
                 Command::Step => (panel.status.is_playing, self.last_play) = (false, self.sent),
                 _ => {}
             }
-let _ = self.commands.send(command);
+            let _ = self.commands.send(command);
         }
-        painter.clear(panel::BACKDROP);
+        painter.clear(crate::widgets::BACKDROP);
         if let (Some(picture), Some(area)) = (picture, panel.canvas.area) {
             let scale = egui.egui_ctx.pixels_per_point();
             let (place, size) =

@@ -1,9 +1,10 @@
 //! A widget for each parameter, by its type and range.
 
+use crate::widgets::{ACCENT, labelled, shortest};
 use egui::{DragValue, RichText, Slider, SliderClamping, Ui};
 use gpuloom::{Control, Scalar, Value};
+use std::cell::Cell;
 
-const NAME_WIDTH: f32 = 78.0;
 const NUMBER_WIDTH: f32 = 62.0;
 const MOST_ITEMS: usize = 64;
 
@@ -11,26 +12,9 @@ const MOST_ITEMS: usize = 64;
 pub fn show(ui: &mut Ui, control: &mut Control) -> bool {
     let mut value = control.value.clone();
     let name = RichText::new(&control.name);
-    let name = if value == control.saved { name } else { name.color(crate::panel::ACCENT) };
+    let name = if value == control.saved { name } else { name.color(ACCENT) };
     row(ui, name, &mut value, control);
     std::mem::replace(&mut control.value, value) != control.value
-}
-
-/// A name in a column of its own, and `contents` beside it.
-pub fn labelled<T>(
-    ui: &mut Ui,
-    name: impl Into<RichText>,
-    contents: impl FnOnce(&mut Ui) -> T,
-) -> T {
-    let row = ui.horizontal(|ui| {
-        let size = egui::vec2(NAME_WIDTH, ui.spacing().interact_size.y);
-        ui.allocate_ui_with_layout(size, egui::Layout::left_to_right(egui::Align::Center), |ui| {
-            ui.set_width(NAME_WIDTH);
-            ui.add(egui::Label::new(name.into()).truncate());
-        });
-        contents(ui)
-    });
-    row.inner
 }
 
 fn row(ui: &mut Ui, name: RichText, value: &mut Value, control: &Control) {
@@ -94,6 +78,20 @@ fn number(ui: &mut Ui, value: &mut Value, control: &Control, has_room: bool) {
         None => matches!(value, Value::Int(_)) && !is_field,
     };
     let step = control.step.filter(|&step| step > 0.0).or(is_whole.then_some(1.0));
+    // A whole number may have more digits than `number` holds.
+    let (before, typed, is_kept) = (number, Cell::new(None), Cell::new(false));
+    let spell = |number: f64, _| match *value {
+        Value::Int(whole) if number == before => whole.to_string(),
+        _ => shortest(number),
+    };
+    let is_cancelled = is_typing_cancelled(ui);
+    // Enter on the digits that were shown changes nothing.
+    let read = |text: &str| {
+        (!is_cancelled).then_some(())?;
+        typed.set(text.trim().parse::<i128>().ok());
+        is_kept.set(text.trim() == spell(before, 0..=0));
+        text.trim().parse().ok()
+    };
     let response = match control.min.zip(control.max).filter(|(min, max)| min < max) {
         Some((min, max)) if has_room => {
             ui.spacing_mut().slider_width =
@@ -101,10 +99,10 @@ fn number(ui: &mut Ui, value: &mut Value, control: &Control, has_room: bool) {
             ui.spacing_mut().interact_size.x = NUMBER_WIDTH;
             let slider = Slider::new(&mut number, min..=max)
                 .clamping(SliderClamping::Never)
-                .trailing_fill(true);
-            let slider =
-                slider.logarithmic(min > 0.0 && max / min >= 1000.0).step_by(step.unwrap_or(0.0));
-            ui.add(slider.custom_formatter(|number, _| shortest(number)))
+                .trailing_fill(true)
+                .logarithmic(min > 0.0 && max / min >= 1000.0)
+                .step_by(step.unwrap_or(0.0));
+            ui.add(slider.update_while_editing(false).custom_formatter(spell).custom_parser(read))
         }
         _ => {
             let least =
@@ -115,26 +113,35 @@ fn number(ui: &mut Ui, value: &mut Value, control: &Control, has_room: bool) {
             );
             let drag = DragValue::new(&mut number)
                 .speed(speed)
-                .range(least.unwrap_or(f64::MIN)..=control.max.unwrap_or(f64::MAX));
-            let drag = drag
-                .clamp_existing_to_range(false)
-                .update_while_editing(false)
-                .custom_formatter(|number, _| shortest(number));
+                .range(least.unwrap_or(f64::MIN)..=control.max.unwrap_or(f64::MAX))
+                .clamp_existing_to_range(false);
+            let drag = drag.update_while_editing(false).custom_formatter(spell).custom_parser(read);
             ui.add(if is_whole { drag.max_decimals(0) } else { drag })
         }
     };
-    if response.changed() && number.is_finite() && number != as_float(value) {
+    match typed.get() {
+        Some(whole) if is_whole && whole as f64 == number => *value = Value::Int(whole),
+        _ if is_kept.get() || !response.changed() || !number.is_finite() || number == before => {}
+        _ if is_whole => *value = Value::Int(number.round() as i128),
         // Sums of steps leave digits that nobody asked for.
-        let tidy = format!("{number:.11e}").parse().unwrap_or(number);
-        *value = if is_whole { Value::Int(number.round() as i128) } else { Value::Float(tidy) };
+        _ => *value = Value::Float(format!("{number:.11e}").parse().unwrap_or(number)),
     }
 }
 
-/// With the digits that a `float` has, or all of a whole number's.
-pub fn shortest(number: f64) -> String {
-    match number.abs() {
-        size if number.fract() == 0.0 && size < 1e10 => format!("{number}"),
-        1e-4..1e7 => format!("{}", number as f32),
-        _ => format!("{:e}", number as f32),
-    }
+/// Whether Escape came after the last key. egui would still take the text, a moment later.
+fn is_typing_cancelled(ui: &Ui) -> bool {
+    let (escaped, typed) = ui.input(|input| {
+        (
+            input.key_pressed(egui::Key::Escape),
+            input
+                .events
+                .iter()
+                .any(|event| matches!(event, egui::Event::Key { pressed: true, .. })),
+        )
+    });
+    ui.data_mut(|data| {
+        let cancelled = data.get_temp_mut_or(egui::Id::new("cancelled"), false);
+        *cancelled = escaped || *cancelled && !typed;
+        *cancelled
+    })
 }

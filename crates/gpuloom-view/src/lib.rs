@@ -9,12 +9,14 @@ mod capture;
 mod controls;
 mod look;
 mod messages;
+mod overlays;
 mod pace;
 mod painter;
 mod panel;
 mod simulation;
 mod timings;
 mod watch;
+mod widgets;
 mod window;
 
 use gpuloom::{Error, ErrorKind, Pipeline, PipelineOptions, Result};

@@ -56,8 +56,15 @@ pub struct Status {
     pub frame: u64,
     pub frame_time: Duration,
     pub error: Option<String>,
-    /// With a count, so that the same words can come again.
-    pub notice: (u64, String),
+    pub notice: Notice,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Notice {
+    /// So that the same words can come again.
+    pub count: u64,
+    pub text: String,
+    pub is_refusal: bool,
 }
 
 /// A snapshot, and what it is of.

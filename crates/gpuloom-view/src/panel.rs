@@ -1,26 +1,20 @@
-//! Everything in the window but the picture itself.
+//! The controls and the bar around the picture.
 
 use crate::canvas::Canvas;
-use crate::controls::{self, labelled, shortest};
-use crate::look::{Channel, Look, MAPS, NAN_COLOR};
+use crate::controls;
+use crate::look::{Channel, Look, MAPS};
 use crate::messages::{Command, Picture, Status};
+use crate::overlays::Overlays;
 use crate::painter::Painter;
 use crate::timings::Timings;
-use egui::{
-    Align2, Button, CollapsingHeader, Color32, ComboBox, DragValue, Frame, Key, Modifiers,
-    RichText, Ui, vec2,
-};
+use crate::widgets::{ALARM, SURFACE, choose, color_bar, labelled, rounded, section, shortest};
+use egui::{Button, ComboBox, DragValue, Frame, Key, Modifiers, RichText, Ui, vec2};
 use gpuloom::Control;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 pub const WIDTH: f32 = 300.0;
 pub const BAR_HEIGHT: f32 = 26.0;
-pub const BACKDROP: Color32 = Color32::from_rgb(14, 15, 19);
-pub const ACCENT: Color32 = Color32::from_rgb(255, 176, 84);
-const SURFACE: Color32 = Color32::from_rgb(27, 29, 36);
-const ALARM: Color32 = Color32::from_rgb(226, 72, 72);
-const NOTICE_TIME: Duration = Duration::from_secs(4);
 /// A window that is being dragged larger changes size all the time.
 const RESIZE_DELAY: Duration = Duration::from_millis(120);
 
@@ -42,32 +36,8 @@ pub struct Panel {
     is_timing: bool,
     /// The size that the window asks for, and when to tell the pipeline.
     wanted_size: ([usize; 2], Option<Instant>),
-    notice_seen: Option<(u64, Instant)>,
+    overlays: Overlays,
     texel: Option<[usize; 2]>,
-}
-
-pub fn style(context: &egui::Context) {
-    context.set_theme(egui::Theme::Dark);
-    context.all_styles_mut(|style| {
-        // Nothing moves unasked, so that an idle window draws nothing.
-        style.animation_time = 0.0;
-        style.visuals.text_cursor.blink = false;
-        style.interaction.selectable_labels = false;
-        style.spacing.item_spacing = vec2(6.0, 6.0);
-        style.spacing.button_padding = vec2(7.0, 3.0);
-        style.spacing.interact_size.y = 20.0;
-        style.visuals.panel_fill = SURFACE;
-        style.visuals.window_fill = SURFACE;
-        style.visuals.extreme_bg_color = BACKDROP;
-        style.visuals.selection.bg_fill = Color32::from_rgb(58, 110, 190);
-        let widgets = &mut style.visuals.widgets;
-        widgets.noninteractive.fg_stroke.color = Color32::from_gray(190);
-        widgets.inactive.fg_stroke.color = Color32::from_gray(220);
-        (widgets.inactive.bg_fill, widgets.inactive.weak_bg_fill) =
-            [Color32::from_rgb(49, 53, 65); 2].into();
-        (widgets.hovered.bg_fill, widgets.hovered.weak_bg_fill) =
-            [Color32::from_rgb(66, 72, 88); 2].into();
-    });
 }
 
 impl Panel {
@@ -125,7 +95,7 @@ impl Panel {
                 ui.request_repaint();
             }
             self.follow_window(ui);
-            self.overlays(ui, picture.is_some());
+            self.overlays.show(ui, &self.status);
         });
         picture.into_iter().for_each(|picture| self.fit(ui, picture, painter));
     }
@@ -192,7 +162,8 @@ impl Panel {
         });
         labelled(ui, "speed", |ui| {
             let mut frames = self.frames_per_picture.max(1);
-            if ui.add(DragValue::new(&mut frames).range(1..=1_000_000).speed(0.1)).changed() {
+            let drag = DragValue::new(&mut frames).range(1..=1_000_000).speed(0.1);
+            if ui.add(drag.update_while_editing(false)).changed() {
                 self.frames_per_picture = frames;
                 commands.push(Command::FramesPerPicture(frames));
             }
@@ -241,12 +212,15 @@ impl Panel {
         let channels = Channel::all(picture.snapshot.channels)
             .into_iter()
             .map(|channel| (channel, channel.name()));
-        let mut needs_fit = choose(ui, "channel", &mut look.channel, channels);
+        let mut needs_fit =
+            picture.snapshot.channels > 1 && choose(ui, "channel", &mut look.channel, channels);
         labelled(ui, "range", |ui| {
             let speed = (look.range[1] - look.range[0]).abs() / 200.0 + f64::MIN_POSITIVE;
             for end in &mut look.range {
-                let drag =
-                    DragValue::new(end).speed(speed).custom_formatter(|number, _| rounded(number));
+                let drag = DragValue::new(end)
+                    .speed(speed)
+                    .update_while_editing(false)
+                    .custom_formatter(|number, _| rounded(number));
                 *follows &= !ui.add_sized([60.0, 20.0], drag).changed();
             }
             needs_fit |= ui.checkbox(follows, "auto").changed();
@@ -258,10 +232,12 @@ impl Panel {
         if needs_fit {
             (self.needs_fit, self.next_fit) = (true, None);
         }
-        let [width, height] = self.status.size;
+        let [width, height] = picture.snapshot.size;
         labelled(ui, "size", |ui| {
             ui.label(format!("{width} × {height}"));
-            ui.checkbox(&mut self.follows_window, "follow window");
+            if self.follows_window || picture.snapshot.size == self.status.size {
+                ui.checkbox(&mut self.follows_window, "follow window");
+            }
         });
     }
 
@@ -333,132 +309,4 @@ impl Panel {
             |ui| ui.monospace(progress),
         );
     }
-
-    fn overlays(&mut self, ui: &Ui, has_picture: bool) {
-        let area = ui.max_rect().shrink(16.0);
-        let card = |id: &str, corner: Align2, edge: Color32, contents: &dyn Fn(&mut Ui)| {
-            let frame = Frame::new()
-                .fill(SURFACE)
-                .stroke((1.5, edge))
-                .corner_radius(6.0)
-                .inner_margin(12.0);
-            let overlay = egui::Area::new(egui::Id::new(id))
-                .pivot(corner)
-                .fixed_pos(corner.pos_in_rect(&area))
-                .fade_in(false);
-            overlay.show(ui.ctx(), |ui| {
-                ui.set_max_size(area.size() - vec2(26.0, 26.0));
-                frame.show(ui, contents)
-            });
-        };
-        if let Some(error) = &self.status.error {
-            card("error", Align2::LEFT_TOP, ALARM, &|ui| {
-                ui.set_min_width(area.width() - 26.0);
-                let title = if self.status.is_playing {
-                    "Error: the last good build is still running"
-                } else {
-                    "Error"
-                };
-                ui.label(RichText::new(title).color(ALARM).size(14.0));
-                let lines: Vec<_> = error.lines().take((area.height() / 20.0) as usize).collect();
-                ui.add(
-                    egui::Label::new(
-                        RichText::new(lines.join("\n")).monospace().color(Color32::from_gray(230)),
-                    )
-                    .wrap(),
-                );
-            });
-        } else if !has_picture && self.status.shown.is_none() && !self.status.title.is_empty() {
-            card("empty", Align2::CENTER_CENTER, SURFACE, &|ui| {
-                _ = ui.label("The pipeline has no texture or 2-D buffer to show.")
-            });
-        }
-        let (count, text) = &self.status.notice;
-        let (_, since) = *self.notice_seen.insert(
-            self.notice_seen.filter(|seen| seen.0 == *count).unwrap_or((*count, Instant::now())),
-        );
-        if let Some(left) = NOTICE_TIME.checked_sub(since.elapsed()).filter(|_| !text.is_empty()) {
-            let text = RichText::new(text).monospace();
-            card("notice", Align2::CENTER_BOTTOM, ACCENT, &|ui| {
-                _ = ui.add(egui::Label::new(text.clone()).extend())
-            });
-            ui.request_repaint_after(left);
-        }
-    }
-}
-
-/// Returns whether it is open.
-fn section(ui: &mut Ui, title: &str, contents: impl FnOnce(&mut Ui)) -> bool {
-    ui.separator();
-    let header = CollapsingHeader::new(RichText::new(title).strong()).default_open(true);
-    header.show_unindented(ui, contents).body_returned.is_some()
-}
-
-/// Returns whether the user chose another.
-fn choose<'a, T: PartialEq + Clone>(
-    ui: &mut Ui,
-    name: &str,
-    chosen: &mut T,
-    choices: impl Iterator<Item = (T, &'a str)> + Clone,
-) -> bool {
-    let (before, text) = (
-        chosen.clone(),
-        choices.clone().find(|choice| choice.0 == *chosen).map_or("", |choice| choice.1),
-    );
-    labelled(ui, name, |ui| {
-        ComboBox::from_id_salt(name)
-            .selected_text(text)
-            .width(ui.available_width())
-            .truncate()
-            .show_ui(ui, |ui| {
-                choices.for_each(|(value, text)| _ = ui.selectable_value(chosen, value, text));
-            })
-    });
-    *chosen != before
-}
-
-fn color_bar(ui: &mut Ui, look: &Look) {
-    let (rect, _) = ui.allocate_exact_size(vec2(ui.available_width(), 28.0), egui::Sense::hover());
-    let (bar, nan) = rect.with_max_y(rect.top() + 12.0).split_left_right_at_x(rect.right() - 34.0);
-    let (mut mesh, color) =
-        (egui::Mesh::default(), |[red, green, blue]: [u8; 3]| Color32::from_rgb(red, green, blue));
-    for (index, &level) in (0..).zip(look.palette().iter().step_by(5)) {
-        let x = egui::lerp(bar.x_range(), index as f32 / 51.0);
-        [bar.top(), bar.bottom()]
-            .into_iter()
-            .for_each(|y| mesh.colored_vertex(egui::pos2(x, y), color(level)));
-        if index > 0 {
-            [2, 1].into_iter().for_each(|back| {
-                mesh.add_triangle(2 * index - back, 2 * index - back + 1, 2 * index - back + 2)
-            });
-        }
-    }
-    let (painter, nan) = (ui.painter(), nan.with_min_x(nan.left() + 10.0));
-    painter.add(mesh);
-    painter.rect_filled(nan, 0.0, color(NAN_COLOR));
-    let [low, high] = look.range;
-    let labels = [
-        (bar.left_bottom(), Align2::LEFT_TOP, rounded(low)),
-        (bar.center_bottom(), Align2::CENTER_TOP, rounded(low.midpoint(high))),
-        (bar.right_bottom(), Align2::RIGHT_TOP, rounded(high)),
-        (nan.center_bottom(), Align2::CENTER_TOP, "NaN".into()),
-    ];
-    for (at, align, text) in labels {
-        painter.text(
-            at + vec2(0.0, 2.0),
-            align,
-            text,
-            egui::FontId::proportional(11.0),
-            ui.visuals().text_color(),
-        );
-    }
-}
-
-/// To three digits.
-fn rounded(number: f64) -> String {
-    shortest(if number.abs() >= 1000.0 {
-        number.round()
-    } else {
-        format!("{number:.2e}").parse().unwrap_or(number)
-    })
 }

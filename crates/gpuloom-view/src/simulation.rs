@@ -1,7 +1,7 @@
 //! The pipeline's thread: runs frames, obeys the window, and leaves pictures for it.
 
 use crate::capture::{self, Film};
-use crate::messages::{Command, Mailbox, Picture, Status};
+use crate::messages::{Command, Mailbox, Notice, Picture, Status};
 use crate::pace::{Allowance, LONGEST_WAIT, PERIOD};
 use crate::watch::{self, Watch};
 use crate::{FrameHook, ViewOptions};
@@ -39,6 +39,8 @@ pub struct Launch<'a> {
     paused: bool,
     others: PipelineOptions,
     after_frame: Option<FrameHook<'a>>,
+    /// The window's, if the pipeline is to start with that.
+    pub size: Option<[usize; 2]>,
 }
 
 impl<'a> Launch<'a> {
@@ -51,6 +53,7 @@ impl<'a> Launch<'a> {
             paused,
             others,
             after_frame: after_frame.map(|hook| hook as _),
+            size: None,
         }
     }
 
@@ -66,6 +69,7 @@ impl<'a> Launch<'a> {
         mailbox: &Mailbox,
         wake: &dyn Fn(),
     ) -> Result<()> {
+        self.size.map_or(Ok(()), |[width, height]| self.pipeline.resize(width, height))?;
         self.pipeline.keep_inputs()?;
         screen.attach(self.pipeline)?;
         let mut simulation = Simulation {
@@ -204,7 +208,9 @@ impl Simulation<'_, '_> {
             Command::Set(name, value) => _ = self.changes.set(&name, value),
             Command::SaveParams => {
                 self.apply_changes();
-                self.pipelines.current().save_params()?;
+                let unsaved =
+                    |error: Error| Error::new(error.kind(), format!("nothing was saved: {error}"));
+                self.pipelines.current().save_params().map_err(unsaved)?;
                 self.notify("saved the parameters".into());
             }
             Command::Show(name) => {
@@ -236,7 +242,7 @@ impl Simulation<'_, '_> {
                 self.reload();
             }
             Command::FileChanged(path) => {
-                if self.is_broken || self.watch.as_ref().is_some_and(|watch| watch.follows(&path)) {
+                if self.watch.as_ref().is_some_and(|watch| watch.follows(&path, self.is_broken)) {
                     self.reload_at.get_or_insert(Instant::now() + SETTLING_TIME);
                 }
                 return Ok(());
@@ -285,7 +291,7 @@ impl Simulation<'_, '_> {
         self.stop_recording()?;
         (self.pipelines.other, self.unopened, self.status.shown) = (other, None, None);
         self.pipelines.current().set_camera(<_>::default());
-        self.status.opened += 1;
+        (self.status.opened, self.status.frame_time) = (self.status.opened + 1, Duration::ZERO);
         Ok(())
     }
 
@@ -327,12 +333,16 @@ impl Simulation<'_, '_> {
     }
 
     fn notify(&mut self, text: String) {
-        self.status.notice = (self.status.notice.0 + 1, text);
+        self.status.notice =
+            Notice { count: self.status.notice.count + 1, text, is_refusal: false };
     }
 
     /// A refused command changes nothing, so it is only told.
     fn report(&mut self, result: Result<()>) {
-        result.unwrap_or_else(|error| self.notify(error.to_string()));
+        if let Err(error) = result {
+            self.notify(error.to_string());
+            self.status.notice.is_refusal = true;
+        }
     }
 
     /// Runs the frames that are due, and shows the result if it is time to.
@@ -384,16 +394,18 @@ impl Simulation<'_, '_> {
         };
         let mut frames =
             fitting.clamp(1, self.frames_due).min(self.frames_left.unwrap_or(u64::MAX));
-        let is_timed = self.is_timing
-            && !usual.is_zero()
-            && self.timings.is_positive()
-            && self.timings.last_spent.elapsed() > TIMING_INTERVAL;
+        let is_time =
+            self.timings.is_positive() && self.timings.last_spent.elapsed() > TIMING_INTERVAL;
+        let is_timed = self.is_timing && (!self.status.is_playing || !usual.is_zero() && is_time);
         let started = Instant::now();
         if is_timed {
             frames = 1;
             let times = pipeline.run_timed()?;
             self.mailbox.inbox.lock().times.push(times);
-            self.timings.spend(started.elapsed().saturating_sub(usual));
+            match self.status.is_playing {
+                true => self.timings.spend(started.elapsed().saturating_sub(usual)),
+                false => self.status.frame_time = started.elapsed(),
+            }
         } else {
             let stop = &self.mailbox.is_interrupted;
             pipeline.run_watched(frames, &mut |_| {

@@ -29,23 +29,26 @@ impl Watch {
         // A link may be replaced, and so may the file behind it.
         let both_ends = |file: &Path| {
             let file = std::path::absolute(file).ok()?;
-            Some([
-                file.parent()?.canonicalize().ok()?.join(file.file_name()?),
-                file.canonicalize().unwrap_or(file),
-            ])
+            let folder = file.parent()?.canonicalize().unwrap_or(file.parent()?.into());
+            Some([folder.join(file.file_name()?), file.canonicalize().unwrap_or(file)])
         };
         self.files = files.filter_map(both_ends).flatten().collect();
-        let folders: BTreeSet<PathBuf> =
-            self.files.iter().filter_map(|file| Some(file.parent()?.into())).collect();
+        // So may a folder, which the one above it then tells.
+        let nearest = self
+            .files
+            .iter()
+            .flat_map(|file| file.ancestors().filter(|path| path.is_dir()).take(2));
+        let folders: BTreeSet<PathBuf> = nearest.map(PathBuf::from).collect();
         self.folders.difference(&folders).for_each(|old| _ = self.watcher.unwatch(old));
-        folders
-            .difference(&self.folders)
-            .for_each(|new| _ = self.watcher.watch(new, RecursiveMode::NonRecursive));
+        folders.iter().for_each(|new| _ = self.watcher.watch(new, RecursiveMode::NonRecursive));
         self.folders = folders;
     }
 
-    pub fn follows(&self, file: &Path) -> bool {
-        self.files.contains(file)
+    /// Whether it is one of the files or of their folders; with `or_beside`, any file in those.
+    pub fn follows(&self, path: &Path, or_beside: bool) -> bool {
+        self.files
+            .iter()
+            .any(|file| file.starts_with(path) || or_beside && file.parent() == path.parent())
     }
 }
 

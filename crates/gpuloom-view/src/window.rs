@@ -3,9 +3,7 @@
 
 use crate::no_window;
 use glutin::config::{Config, ConfigTemplateBuilder};
-use glutin::context::{
-    ContextApi, ContextAttributesBuilder, PossiblyCurrentContext, Robustness, Version,
-};
+use glutin::context::{ContextApi, ContextAttributesBuilder, PossiblyCurrentContext, Version};
 use glutin::display::GetGlDisplay;
 use glutin::prelude::*;
 use glutin::surface::{Surface, SwapInterval, WindowSurface};
@@ -61,8 +59,10 @@ impl Window {
                 .map_err(no_window)?;
             Graphics::sharing(&config, &context).map(|graphics| (context, graphics))
         };
-        let (context, graphics) = with_sharer(Robustness::RobustNoResetNotification)
-            .or_else(|_| with_sharer(Robustness::NotRobust))?;
+        let [best, others @ ..] = Graphics::ROBUSTNESS;
+        let (context, graphics) = others
+            .into_iter()
+            .fold(with_sharer(best), |made, next| made.or_else(|_| with_sharer(next)))?;
         let attributes = handle.build_surface_attributes(<_>::default()).map_err(no_window)?;
         // SAFETY: the window outlives the surface.
         let surface =
@@ -86,5 +86,12 @@ impl Window {
         // SAFETY: the context is current.
         unsafe { glow::HasContext::finish(&*self.gl) };
         let _ = self.surface.swap_buffers(&self.context);
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // One that is current would outlive the window.
+        let _ = self.context.make_not_current_in_place();
     }
 }

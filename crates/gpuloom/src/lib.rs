@@ -1,9 +1,10 @@
 //! Runs your own, unmodified OpenCL C and GLSL over named buffers, with no host code to write.
 //!
-//! There are three ways in, all on one engine:
+//! There are four ways in, all on one engine:
 //!
 //! - [`ParallelTask`] calls one kernel like a function, on host arrays.
 //! - [`Workspace`] keeps buffers on the device by name, and records loops.
+//! - [`Runner`] binds partitioned arrays once, for solvers in OCCA's loop notation.
 //! - [`Pipeline`] runs passes that a JSON file describes.
 //!
 //! The kernel's signature decides every device type. Values are converted or refused, never
@@ -16,6 +17,7 @@ mod engine;
 mod error;
 mod pipeline;
 mod plan;
+mod runner;
 mod source;
 mod task;
 #[cfg(test)]
@@ -40,6 +42,10 @@ pub use half::f16;
 pub use pipeline::{Control, Pipeline, PipelineOptions, PipelineSource, Screen, Snapshot};
 pub use plan::gl::Camera;
 pub use plan::{Driver, Filter, Grid, Local, Params, Sampler, Wrap, round_up};
+pub use runner::{
+    Binding, CopyConfig, Exchange, HostArray, KernelConfig, Route, Runner, RunnerOptions,
+    RunnerSetup, Usage,
+};
 pub use source::glsl::Stage;
 pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
 pub use task::{Outputs, ParallelTask, TaskOptions};

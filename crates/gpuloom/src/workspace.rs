@@ -324,22 +324,48 @@ impl Workspace {
     }
 
     fn perform(&mut self, action: Action, watcher: Option<Watcher>) -> Result<Event> {
+        self.perform_all([action.into()], watcher)
+    }
+
+    pub(crate) fn perform_all(
+        &mut self,
+        steps: impl AsRef<[Step]> + IntoIterator<Item = Step>,
+        watcher: Option<Watcher>,
+    ) -> Result<Event> {
         match self.recordings.last_mut() {
             Some(recording) => {
-                recording.steps.push(action.into());
+                recording.steps.extend(steps);
                 Ok(Event::default())
             }
-            None => self.engine.run(&[action.into()], &self.params, watcher),
+            None => self.engine.run(steps.as_ref(), &self.params, watcher),
         }
     }
 
+    pub(crate) fn check(&mut self, steps: &[Step]) -> Result<()> {
+        self.engine.check(steps, &self.params, None)
+    }
+
+    pub(crate) fn is_recording(&self) -> bool {
+        !self.recordings.is_empty()
+    }
+
+    pub(crate) fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
     /// The engine, for work that a loop can't hold.
-    fn idle(&mut self, verb: &str) -> Result<&mut Engine> {
+    pub(crate) fn idle(&mut self, verb: &str) -> Result<&mut Engine> {
         match self.recordings.is_empty() {
             true => Ok(&mut self.engine),
             false => Err(Error::argument(format!("can't {verb} while recording a loop"))
                 .help("do it before the recording, or between runs of the loop")),
         }
+    }
+}
+
+impl AsMut<Workspace> for Workspace {
+    fn as_mut(&mut self) -> &mut Workspace {
+        self
     }
 }
 
@@ -351,18 +377,18 @@ impl std::fmt::Debug for Workspace {
 
 impl Loop {
     /// Queues `times` rounds. While another loop is being recorded, this one becomes part of it.
-    pub fn run(&self, workspace: &mut Workspace, times: u64) -> Result<Event> {
-        self.start(workspace, times, None)
+    pub fn run(&self, owner: &mut impl AsMut<Workspace>, times: u64) -> Result<Event> {
+        self.start(owner.as_mut(), times, None)
     }
 
     /// [`run`](Self::run), reporting progress to `watcher`, which may stop it.
     pub fn run_watched(
         &self,
-        workspace: &mut Workspace,
+        owner: &mut impl AsMut<Workspace>,
         times: u64,
         watcher: Watcher,
     ) -> Result<Event> {
-        self.start(workspace, times, Some(watcher))
+        self.start(owner.as_mut(), times, Some(watcher))
     }
 
     /// How many rounds it has run: the value of `iStep` in the next one.
@@ -377,7 +403,7 @@ impl Loop {
         watcher: Option<Watcher>,
     ) -> Result<Event> {
         if !Arc::ptr_eq(&self.workspace, &workspace.identity) {
-            return Err(Error::argument("this loop was recorded in another workspace"));
+            return Err(Error::argument("this loop was recorded in another workspace or runner"));
         }
         if let Some(outer) = workspace.recordings.last_mut() {
             outer.depth = outer.depth.max(self.depth);

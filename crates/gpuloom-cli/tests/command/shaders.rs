@@ -2,11 +2,11 @@ use crate::{Folder, expect};
 
 /// Each dialect, a size that no work-group divides, two targets, and a pass that samples its own.
 const FRAGMENTS: [(&str, &str); 6] = [
-    ("toy.frag", "void mainImage(out vec4 c, vec2 p) { c = vec4(p, iResolution.x, iFrame); }"),
+    ("toy.frag", "float x = gl_FragCoord.x; void mainImage(out vec4 c, vec2 p) { c = vec4(x, p.y, iResolution.x, iFrame); }"),
     (
         "old.frag",
         "varying vec2 v_texcoord; uniform sampler2D texture; uniform float sample;
-         void main() { gl_FragColor = texture2D(texture, v_texcoord) + sample; }",
+         vec2 early = v_texcoord; void main() { gl_FragColor = texture2D(texture, early) + sample; }",
     ),
     (
         "two.frag",

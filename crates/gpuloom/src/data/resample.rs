@@ -16,7 +16,7 @@ fn taps(old: usize, new: usize, blends: bool) -> Vec<(usize, usize, f32)> {
     (0..new).map(tap).collect()
 }
 
-/// `picture` and `shape` are (height, width, channels), and not empty. With `blends`, floats and
+/// `picture` and `shape` are (height, width[, channels]), and not empty. With `blends`, floats and
 /// bytes are interpolated as a sampler does; anything else takes the nearest texel.
 pub(crate) fn resample(picture: &Array, shape: &Shape, blends: bool) -> Result<Array> {
     let mut resized = Array::zeros(shape.clone(), picture.dtype().clone())?;
@@ -28,7 +28,7 @@ pub(crate) fn resample(picture: &Array, shape: &Shape, blends: bool) -> Result<A
         DType::Scalar(Scalar::U8) => {
             fill::<u8>(picture, &mut resized, blends, f32::from, |v| (v + 0.5) as u8)
         }
-        _ => fill::<u32>(picture, &mut resized, false, |_| 0.0, |_| 0),
+        _ => fill::<u8>(picture, &mut resized, false, |_| 0.0, |_| 0),
     }
     Ok(resized)
 }
@@ -41,7 +41,8 @@ fn fill<T: bytemuck::Pod + Send + Sync>(
     narrow: impl Fn(f32) -> T + Sync,
 ) {
     let [rows, columns] = [0, 1].map(|axis| taps(from.shape()[axis], to.shape()[axis], blends));
-    let (source, channels): (&[T], _) = (bytemuck::cast_slice(from.as_bytes()), from.shape()[2]);
+    let source: &[T] = bytemuck::cast_slice(from.as_bytes());
+    let channels = source.len() / (from.shape()[0] * from.shape()[1]);
     let row_len = from.shape()[1] * channels;
     let lerp = |a: f32, b: f32, weight: f32| if weight == 0.0 { a } else { a + (b - a) * weight };
     let target_rows =

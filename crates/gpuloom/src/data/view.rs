@@ -108,6 +108,14 @@ impl Strided {
         })
     }
 
+    /// A stretch of its first axis.
+    pub fn rows(&self, rows: std::ops::Range<usize>) -> Strided {
+        let mut part = self.clone();
+        part.shape.0[0] = rows.len();
+        part.origin = self.origin.wrapping_add_signed(self.strides[0] * rows.start as isize);
+        part
+    }
+
     /// The size of the same array without gaps.
     pub fn nbytes(&self) -> usize {
         self.shape.count().saturating_mul(self.dtype.size())

@@ -1,14 +1,16 @@
 //! Creating, resizing, filling and reading named buffers.
 
 use super::Engine;
+use super::link::Link;
 use super::store::Backing;
 use super::transfer::blame;
-use crate::backend::Memories;
+use crate::backend::{Memories, Memory};
 use crate::data::{
     Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Mismatch, Shape, Strided,
 };
 use crate::error::{Error, Result};
 use crate::plan::{BufferId, Driver, Place, Resource, Typing};
+use std::ops::Range;
 
 impl Engine {
     /// Creates or replaces a buffer of zeros.
@@ -144,9 +146,26 @@ impl Engine {
             contents.as_bytes_mut()[start..start + bytes].copy_from_slice(converted.as_bytes());
             return Ok(());
         }
+        let send = |link: &Link, target: &Memory, is_draft| {
+            link.upload(array, &layout, target, if is_draft { 0 } else { start })
+        };
+        self.overwrite(buffer, start..start + bytes, is_whole, layout.can_refuse_upload(), &send)
+            .map_err(|error| blame(error, refuse))
+    }
+
+    /// Has `send` write a range of a buffer; `is_whole` if it leaves none of the buffer as it was. What
+    /// `can_refuse` goes to a draft of that range first, and `send` is told so.
+    pub(super) fn overwrite(
+        &mut self,
+        buffer: BufferId,
+        range: Range<usize>,
+        is_whole: bool,
+        can_refuse: bool,
+        send: &dyn Fn(&Link, &Memory, bool) -> Result<()>,
+    ) -> Result<()> {
         let driver = match is_whole && !self.is_exported(buffer) {
             true => {
-                let driver = self.home_of(resource);
+                let driver = self.home_of(&self.resources[buffer]);
                 self.provide(buffer, Place::Device(driver))?;
                 self.carry_out(Vec::new(), buffer, Place::Device(driver)).map(|()| driver)?
             }
@@ -154,20 +173,20 @@ impl Engine {
         };
         let link = self.links.get(driver)?;
         let target = self.store.get(buffer, link.place())?;
-        if layout.can_refuse_upload() {
-            // A refused array must leave the buffer as it was, so it goes to other memory first.
-            let mut draft = link.allocate(bytes, &|| format!("an upload to buffer `{name}`"))?;
-            let mut result = link.upload(array, &layout, &draft, 0);
+        if can_refuse {
+            let mut draft =
+                link.allocate(range.len(), &|| format!("an upload to {}", self.describe(buffer)))?;
+            let mut result = send(link, &draft, true);
             if result.is_ok() && is_whole && link.backend().shares_host_memory() {
                 draft = self.store.exchange(buffer, link.place(), draft);
             } else {
                 // A GPU copies in no time, and keeping the address keeps its graphs valid.
-                result = result.and_then(|()| link.copy(&draft, target, start, bytes));
+                result = result.and_then(|()| link.copy(&draft, target, range.start, range.len()));
             }
             link.release(draft);
-            result.map_err(|error| blame(error, refuse))?;
+            result?;
         } else {
-            link.upload(array, &layout, target, start)?;
+            send(link, target, false)?;
         }
         self.resources[buffer].written_at(link.place());
         Ok(())

@@ -119,10 +119,14 @@ impl Device {
             None if asked_for && !is_gpu => gl::Wish::Software,
             None => gl::Wish::Fastest,
         })?;
+        // A driver may crash on another one's context.
+        let info = graphics.info();
+        let is_same = uuid.zip(info.uuid).map_or(is_gpu != info.is_software, |(a, b)| a == b);
         if let (Device::OpenCl(device), Some(handles)) = (self, graphics.lasting_handles())
+            && is_same
             && super::handover::is_sharing_allowed()
         {
-            device.prepare_gl_sharing(handles);
+            graphics.on_thread(|| device.prepare_gl_sharing(handles));
         }
         Ok(graphics)
     }

@@ -1,12 +1,13 @@
 //! Feeds the planner's batches to the drivers, at a pace that keeps them busy and stoppable.
 
 use super::Watcher;
-use super::interrupt::{Poll, interrupted};
+use super::interrupt::{Poll, check_for_interrupt, interrupted};
 use super::link::Links;
 use super::store::Store;
 use crate::backend::Memories;
+use crate::data::{DType, Layout};
 use crate::error::{Error, Result};
-use crate::plan::{Command, Place, Rounds, Sink};
+use crate::plan::{BufferId, Command, Driver, Place, Rounds, Sink};
 use indexmap::IndexMap;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
@@ -122,6 +123,19 @@ impl<'a> Pace<'a> {
 impl Sink for Executor<'_> {
     fn batch_size(&self) -> usize {
         self.pace.as_ref().map_or(EAGER_BATCH, |pace| pace.rounds.batch.load(Relaxed).max(1))
+    }
+
+    fn is_set(&mut self, buffer: BufferId, place: Place) -> Result<bool> {
+        check_for_interrupt()?;
+        let (link, mut flag) =
+            (self.links.get(place.driver().unwrap_or(Driver::OpenCl))?, [0u8; 4]);
+        link.download(
+            self.store.get(buffer, place)?,
+            0,
+            &Layout::own(&DType::BYTE),
+            &mut (&mut flag).into(),
+        )?;
+        Ok(flag != [0; 4])
     }
 
     fn submit(&mut self, batch: &[Command]) -> Result<()> {

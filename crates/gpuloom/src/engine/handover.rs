@@ -34,10 +34,16 @@ impl Links {
     /// Why buffers go through the host between `driver` and OpenGL, if they do.
     pub fn why_not_shared(&self, driver: Driver) -> Result<Option<&str>> {
         let (link, gl) = (self.get(driver)?, self.get(Driver::OpenGl)?);
-        let why = link.why_not_shared.get_or_init(|| match is_sharing_allowed() {
-            true => {
-                try_sharing(driver, link.backend(), gl.backend()).err().map(|why| why.to_string())
+        let attempt = || {
+            if driver == Driver::OpenCl {
+                self.device.opencl()?.check_gl_sharing(
+                    self.graphics.as_ref().and_then(gl::Graphics::lasting_handles),
+                )?;
             }
+            try_sharing(driver, link.backend(), gl.backend())
+        };
+        let why = link.why_not_shared.get_or_init(|| match is_sharing_allowed() {
+            true => attempt().err().map(|why| why.to_string()),
             false => Some("GPULOOM_GL_SHARING is 0".into()),
         });
         Ok(why.as_deref())

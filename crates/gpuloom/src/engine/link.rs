@@ -193,6 +193,11 @@ impl Link {
 
     /// Takes back memory from [`Link::allocate`]; queued work may still be using it.
     pub fn release(&self, memory: Arc<Memory>) {
+        if self.driver == Driver::OpenGl {
+            // Its next owner knows nothing of a shader's stores to it. A fault shows at the next wait.
+            let _ =
+                self.submit(&[Command::Barrier(crate::plan::gl::Barriers(u32::MAX))], &[], false);
+        }
         let is_exported = Arc::strong_count(&memory) > 1;
         let retired = Retired::new(memory, self.timeline.now());
         if is_exported { retired.free() } else { self.shared.memory.put(retired) }

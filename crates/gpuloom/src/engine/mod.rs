@@ -10,6 +10,7 @@ mod foreign;
 mod handover;
 mod interrupt;
 mod link;
+mod parts;
 mod pool;
 mod run;
 mod shaders;
@@ -28,10 +29,12 @@ pub use executor::PassTimes;
 pub use foreign::{AnyArray, DeviceArray, Sharing};
 pub(crate) use interrupt::check_for_interrupt;
 pub use interrupt::set_interrupt_check;
+pub(crate) use parts::Part;
 pub use run::Watcher;
 pub(crate) use shaders::{BuiltShader, ShaderSource};
 pub use shaders::{check_shader, expand_shader};
 pub use timeline::Event;
+pub(crate) use transfer::blame;
 
 use crate::backend::gl::Graphics;
 use crate::error::Result;
@@ -171,6 +174,10 @@ impl Engine {
             Device::Absent => devices::choose(Some("auto"))?.info(),
             device => device.info(),
         }
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        matches!(self.links.device, Device::OpenCl(device) if device.is_cpu)
     }
 
     pub fn driver(&self) -> Driver {

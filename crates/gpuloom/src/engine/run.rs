@@ -92,8 +92,7 @@ impl Engine {
         self.last_driver = driver;
         // Another library may use these at any time, so between plans they are always in CUDA.
         let needed = plan.needs.iter().map(|need| need.0);
-        let exported: Vec<_> =
-            needed.filter(|&buffer| driver == Driver::OpenCl && self.is_exported(buffer)).collect();
+        let exported: Vec<_> = needed.filter(|&buffer| self.is_exported(buffer)).collect();
         let pace = rounds.map(Pace::new);
         let watcher = watcher.map(|watcher| (watcher as Watcher, plan.commands()));
         let (links, store, launches) = (&self.links, &self.store, &mut self.launches);

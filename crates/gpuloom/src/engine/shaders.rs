@@ -133,8 +133,14 @@ impl Stages {
                 None => Some("it has a vertex shader, blending or depth".into()),
                 Some(targets) => main.why_not_compute().or_else(|| {
                     let text = main.adapt(versions[1], Form::Compute { targets });
-                    let Ok(converted) = self.link(graphics, vec![(Stage::Compute, text)]) else {
-                        return Some("it doesn't build as one".into());
+                    let converted = match self.link(graphics, vec![(Stage::Compute, text)]) {
+                        Ok(converted) => converted,
+                        Err(error) => {
+                            return Some(format!(
+                                "it doesn't build as one: {}",
+                                error.log().lines().next().unwrap_or_default()
+                            ));
+                        }
                     };
                     let outputs = std::mem::take(&mut interface.outputs);
                     (program, interface, stores_targets) = (converted.0, converted.1, true);

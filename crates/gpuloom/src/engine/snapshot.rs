@@ -54,11 +54,12 @@ impl Engine {
     }
 
     /// Goes on in another context, to which its shaders must then be loaded. What only the old one
-    /// holds waits on the host.
+    /// holds goes through the host.
     pub fn replace_graphics(&mut self, graphics: Graphics) -> Result<()> {
         let is_gl = |place: &Place| place.driver() == Some(Driver::OpenGl);
         let buffers: Vec<_> =
             self.resources.slots().map(|slot| self.resources.buffer(slot)).collect();
+        let mut moved = Vec::new();
         for &buffer in &buffers {
             let current = &self.resources[buffer].current;
             if !current.is_empty() && current.iter().all(is_gl) {
@@ -66,15 +67,16 @@ impl Engine {
                 self.store.clear(buffer, &self.links);
                 self.store.held(buffer).host = Some(contents);
                 self.resources[buffer].written_at(Place::Host);
+                moved.push(buffer);
             }
         }
         self.finish()?;
-        for buffer in buffers {
+        for &buffer in &buffers {
             self.resources[buffer].current.retain(|place| !is_gl(place));
             self.store.retain(buffer, |place| !is_gl(&place));
         }
         self.resources.hazards = Hazards::default();
         self.links.replace_graphics(graphics);
-        Ok(())
+        moved.into_iter().try_for_each(|buffer| self.provide(buffer, Place::GL))
     }
 }

@@ -72,7 +72,7 @@ fn misfit(why: String) -> Error {
 }
 
 /// Says which array a transfer's refusal is about; a fault of the device stays as it is.
-pub(super) fn blame(error: Error, reword: impl FnOnce(String) -> Error) -> Error {
+pub(crate) fn blame(error: Error, reword: impl FnOnce(String) -> Error) -> Error {
     match error.kind() {
         crate::ErrorKind::Argument => reword(error.to_string()),
         _ => error,

@@ -72,6 +72,7 @@ impl Pipeline {
                 .transpose()?
                 .map(Arc::new);
         }
+        self.inputs_follow_setup = self.has_started;
         Ok(())
     }
 
@@ -88,6 +89,15 @@ impl Pipeline {
             .chain([&self.frames])
             .for_each(|rounds| rounds.set_done(0));
         self.has_started = false;
+        if self.inputs_follow_setup {
+            self.run(0)?;
+            for (name, kept) in self.inputs.clone() {
+                let fits = |kept: &Arc<crate::Array>| {
+                    self.buffer(&name).is_ok_and(|held| held.shape() == kept.shape())
+                };
+                kept.filter(fits).map_or(Ok(()), |kept| self.set(&name, &*kept))?;
+            }
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::text::TextFile;
 use glam::Vec3;
 use indexmap::IndexMap;
 use std::f32::consts::{PI, TAU};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The inputs that a mesh feeds, each with its offset and width in a vertex.
 pub(super) const INPUTS: [(&str, usize, usize); 3] =
@@ -26,9 +26,9 @@ pub(super) struct Meshes {
 }
 
 #[derive(Default)]
-struct Mesh {
-    vertices: Vec<[f32; 8]>,
-    indices: Vec<u32>,
+pub(super) struct Mesh {
+    pub vertices: Vec<[f32; 8]>,
+    pub indices: Vec<u32>,
 }
 
 impl Meshes {
@@ -41,7 +41,8 @@ impl Meshes {
             name if name.to_ascii_lowercase().ends_with(".obj") => {
                 let path = folders.find(node)?;
                 self.files.push(path.clone());
-                read_obj(&path)
+                TextFile::read(&path)
+                    .and_then(|file| super::obj::read(&file))
                     .map_err(|error| error.with_kind(ErrorKind::Pipeline).at(&node.span, ""))?
             }
             name => {
@@ -72,7 +73,7 @@ impl Meshes {
 }
 
 impl Mesh {
-    fn push(&mut self, position: Vec3, normal: Vec3, [u, v]: [f32; 2]) {
+    pub fn push(&mut self, position: Vec3, normal: Vec3, [u, v]: [f32; 2]) {
         self.vertices
             .push([position.x, position.y, position.z, normal.x, normal.y, normal.z, u, v]);
     }
@@ -119,52 +120,4 @@ fn sphere() -> Mesh {
     }
     mesh.join_grid(columns, rows);
     mesh
-}
-
-fn read_obj(path: &Path) -> Result<Mesh> {
-    let options = tobj::LoadOptions {
-        single_index: true,
-        triangulate: true,
-        ignore_points: true,
-        ignore_lines: true,
-    };
-    let no_materials = |_: &Path| Ok(<_>::default());
-    let (models, _) =
-        tobj::load_obj_buf(&mut TextFile::read(path)?.text.as_bytes(), &options, no_materials)
-            .map_err(|cause| Error::unreadable(path, cause))?;
-    let mut mesh = Mesh::default();
-    for tobj::Mesh { positions, normals, texcoords, indices, .. } in
-        models.into_iter().map(|model| model.mesh)
-    {
-        let points: Vec<_> = positions.chunks_exact(3).map(Vec3::from_slice).collect();
-        let normals = match normals.len() == positions.len() {
-            true => normals.chunks_exact(3).map(Vec3::from_slice).collect(),
-            false => smooth_normals(&points, &indices),
-        };
-        let (first, has_texcoords) =
-            (mesh.vertices.len() as u32, texcoords.len() == 2 * points.len());
-        for (index, (point, normal)) in points.iter().zip(normals).enumerate() {
-            mesh.push(
-                *point,
-                normal,
-                if has_texcoords {
-                    [texcoords[2 * index], texcoords[2 * index + 1]]
-                } else {
-                    [0.0; 2]
-                },
-            );
-        }
-        mesh.indices.extend(indices.iter().map(|index| first + index));
-    }
-    if mesh.indices.is_empty() { Err(Error::unreadable(path, "it has no faces")) } else { Ok(mesh) }
-}
-
-/// The faces around each point, weighted by their areas.
-fn smooth_normals(points: &[Vec3], indices: &[u32]) -> Vec<Vec3> {
-    let mut sums = vec![Vec3::ZERO; points.len()];
-    for face in indices.chunks_exact(3) {
-        let [a, b, c] = [0, 1, 2].map(|corner| points[face[corner] as usize]);
-        face.iter().for_each(|&corner| sums[corner as usize] += (b - a).cross(c - a));
-    }
-    sums.into_iter().map(Vec3::normalize_or_zero).collect()
 }

@@ -12,6 +12,7 @@ mod json;
 mod live;
 mod lowering;
 mod meshes;
+mod obj;
 mod parameters;
 mod passes;
 mod programs;
@@ -90,6 +91,8 @@ pub struct Pipeline {
     made: IndexMap<String, Made>,
     /// What the caller has written, with its contents if restarts are to bring those back.
     inputs: IndexMap<String, Option<Arc<Array>>>,
+    /// Those contents have been through `setup` already.
+    inputs_follow_setup: bool,
     params: Params,
     steps: Steps,
     frames: Arc<Rounds>,
@@ -143,6 +146,7 @@ impl Pipeline {
             blueprint: blueprint.clone(),
             made: IndexMap::new(),
             inputs: IndexMap::new(),
+            inputs_follow_setup: false,
             params: Params::default(),
             steps: Steps::default(),
             frames: Rounds::frames().into(),

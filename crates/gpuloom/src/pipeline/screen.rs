@@ -50,7 +50,14 @@ impl Screen {
             return Ok(());
         }
         pipeline.engine.replace_graphics(self.graphics.clone())?;
-        pipeline.reload().or_else(|_| pipeline.engine.replace_graphics(old))
+        let built = pipeline.blueprint.clone();
+        match pipeline.reload() {
+            // Its files have faults by now, and its shaders are still the old context's.
+            Err(_) if std::sync::Arc::ptr_eq(&built, &pipeline.blueprint) => {
+                pipeline.engine.replace_graphics(old)
+            }
+            reloaded => reloaded,
+        }
     }
 
     /// Copies one of a pipeline's [`pictures`](Pipeline::pictures), into `old`'s texture if that

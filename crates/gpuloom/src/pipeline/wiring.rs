@@ -115,7 +115,21 @@ impl Lowering<'_> {
         }
         let with_sampler = |name: Name| (name.clone(), self.blueprint.resources[&*name].sampler());
         let samplers = samplers.into_iter().map(with_sampler).collect();
+        let channels = [0, 1, 2, 3].map(|index| {
+            let own = format!("iChannel{index}");
+            let given = pass
+                .inputs
+                .iter()
+                .find(|entry| entry.key == own)
+                .and_then(|entry| entry.value.text().ok());
+            Some(given.unwrap_or(&own))
+                .filter(|name| {
+                    self.blueprint.resources.contains_key(*name) && !self.is_broken(name)
+                })
+                .map(Name::from)
+        });
         Ok(Some(Shading {
+            channels,
             shader: shader.clone(),
             samplers,
             images,
@@ -131,6 +145,23 @@ impl Lowering<'_> {
 impl Wiring<'_, '_> {
     fn connect(&mut self, sockets: &[Socket], map: &[Member]) -> Vec<Name> {
         self.check_keys(map, sockets.iter().flat_map(|socket| socket.names));
+        for (index, Member { key, key_span, .. }) in
+            map.iter().enumerate().filter(|_| !self.is_lenient)
+        {
+            let own = sockets.iter().find(|socket| socket.entry(&map[index..=index]).is_some());
+            let why = match own {
+                Some(own) if own.entry(&map[..index]).is_some() => {
+                    format!("{} `{}` is given twice", own.what, own.names[0])
+                }
+                None if key.parse().is_ok_and(|number: u32| number > 0)
+                    && !self.shader.mentions.contains(key) =>
+                {
+                    format!("`{}` has no binding {key}", self.shader.name)
+                }
+                _ => continue,
+            };
+            self.faults.add(Error::pipeline(why).at(key_span, ""));
+        }
         sockets.iter().filter_map(|socket| self.resource(socket, socket.entry(map))).collect()
     }
 

@@ -155,7 +155,10 @@ impl<'a> Binder<'a> {
                 let before = (*times == 0).then(|| self.reach.clone());
                 self.reach.enter_loop(*times, body);
                 let in_frame = nesting.in_frame || rounds.are_frames;
-                let body = self.steps(body, Nesting { in_loop: true, in_frame });
+                let body = self.steps(
+                    body,
+                    Nesting { in_loop: nesting.in_loop || !rounds.is_unseen, in_frame },
+                );
                 before.into_iter().for_each(|before| self.reach = before);
                 Pass::Repeat { times: *times, rounds: rounds.clone(), body }
             }

@@ -5,7 +5,7 @@
 
 use super::bind::Pass;
 use super::lower::{Clock, lower};
-use super::{Command, Plan, Resources, Rounds};
+use super::{BufferId, Command, Place, Plan, Resources, Rounds};
 use crate::error::Result;
 
 /// Whoever carries out the commands.
@@ -15,6 +15,9 @@ pub(crate) trait Sink {
 
     /// An error ends the plan; the buffers are then as this batch leaves them.
     fn submit(&mut self, batch: &[Command]) -> Result<()>;
+
+    /// Whether the first four bytes of a buffer are other than zero, once all batches have run.
+    fn is_set(&mut self, buffer: BufferId, place: Place) -> Result<bool>;
 }
 
 pub(crate) fn schedule(plan: &Plan, resources: &mut Resources, sink: &mut dyn Sink) -> Result<()> {
@@ -60,6 +63,16 @@ impl Scheduler<'_> {
         Ok(())
     }
 
+    fn holds(&mut self, rounds: &Rounds) -> Result<bool> {
+        let Some(name) = &rounds.condition else { return Ok(true) };
+        self.cut()?;
+        let buffer = self.resources.id(name)?;
+        self.resources[buffer]
+            .current
+            .first()
+            .map_or(Ok(false), |&place| self.sink.is_set(buffer, place))
+    }
+
     fn repeat(&mut self, times: u64, rounds: &Rounds, body: &[Pass], outer: Clock) -> Result<()> {
         let round_cost = cost(body).max(f64::MIN_POSITIVE);
         // A loop that fits in a batch is left to be cut by the loop around it.
@@ -70,13 +83,19 @@ impl Scheduler<'_> {
         }
         let mut left_in_batch = 0;
         for _ in 0..times {
+            if !self.holds(rounds)? {
+                break;
+            }
             let step = rounds.done();
             let frame = if rounds.are_frames { step } else { outer.frame };
             if is_long && left_in_batch == 0 {
                 let wanted = (self.sink.batch_size() as f64 / round_cost) as u64;
                 left_in_batch = rounds_in_batch(wanted, frame, period);
             }
-            self.passes(body, Clock { frame, step })?;
+            self.passes(
+                body,
+                Clock { frame, step: if rounds.is_unseen { outer.step } else { step } },
+            )?;
             rounds.count_one();
             left_in_batch = left_in_batch.saturating_sub(1);
             if is_long && left_in_batch == 0 {
@@ -95,6 +114,7 @@ fn cost(passes: &[Pass]) -> f64 {
     let of = |pass: &Pass| match pass {
         Pass::Swap(..) => 0.0,
         Pass::Launch(_) | Pass::Shade(_) | Pass::Copy { .. } | Pass::Fill { .. } => 1.0,
+        Pass::Repeat { rounds, body, .. } if rounds.condition.is_some() => cost(body),
         Pass::Repeat { times, body, .. } => *times as f64 * cost(body),
         Pass::Every { frames, body } => cost(body) / *frames as f64,
     };

@@ -108,6 +108,10 @@ impl Operand {
 pub(crate) struct Rounds {
     /// Whether its rounds are a pipeline's frames.
     pub are_frames: bool,
+    /// Within it, `iStep` stays that of the loop around it.
+    pub(super) is_unseen: bool,
+    /// A buffer whose first number is read before each round; zero ends the loop.
+    pub(super) condition: Option<Name>,
     done: AtomicU64,
     /// The batch size that suited its kernels last time.
     pub batch: AtomicUsize,
@@ -116,6 +120,11 @@ pub(crate) struct Rounds {
 impl Rounds {
     pub fn frames() -> Self {
         Self { are_frames: true, ..Self::default() }
+    }
+
+    /// For a loop that is gpuloom's own.
+    pub fn unseen(condition: Option<Name>) -> Self {
+        Self { is_unseen: true, condition, ..Self::default() }
     }
 
     pub fn done(&self) -> u64 {

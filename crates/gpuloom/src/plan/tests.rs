@@ -66,6 +66,10 @@ impl Sink for Recorder {
         self.0
     }
 
+    fn is_set(&mut self, _buffer: BufferId, _place: Place) -> Result<bool> {
+        Ok(false)
+    }
+
     fn submit(&mut self, batch: &[Command]) -> Result<()> {
         self.1.push(batch.to_vec());
         Ok(())

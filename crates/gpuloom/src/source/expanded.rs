@@ -37,17 +37,8 @@ enum NamedType {
 
 impl Expanded {
     pub fn new(source: &Source, compiler: &dyn Compiler) -> Result<Expanded> {
-        let file = source.read().map_err(|error| error.with_kind(ErrorKind::Build))?;
-        let setup = source.options.setup()?;
-        let read = preprocess(&file, &source.options, &setup, &|questions| {
-            match probe::ask_conditions(compiler, questions, &setup.flags) {
-                // A malformed condition: building the source itself will say which.
-                Err(error) if error.kind() == ErrorKind::Build => Ok(Vec::new()),
-                answers => answers,
-            }
-        })?;
-        markers::check_all_used(&source.options, &read.markers)?;
-        Ok(Expanded::read(file.name.clone(), setup.flags, read))
+        let (name, flags, read) = read_through(source, compiler)?;
+        Ok(Expanded::read(name, flags, read))
     }
 
     fn read(name: String, flags: String, preprocessed: Preprocessed) -> Expanded {
@@ -209,6 +200,25 @@ impl Expanded {
                 .suggest(name, self.type_names())
         })
     }
+}
+
+/// The main file's name, the compiler's flags, and the source with its includes and substitutions.
+pub(super) fn read_through(
+    source: &Source,
+    compiler: &dyn Compiler,
+) -> Result<(String, String, Preprocessed)> {
+    let file = source.read().map_err(|error| error.with_kind(ErrorKind::Build))?;
+    let mut setup = source.options.setup()?;
+    setup.prelude.extend(source.preamble.clone());
+    let read = preprocess(&file, &source.options, &setup, &|questions| {
+        match probe::ask_conditions(compiler, questions, &setup.flags) {
+            // A malformed condition: building the source itself will say which.
+            Err(error) if error.kind() == ErrorKind::Build => Ok(Vec::new()),
+            answers => answers,
+        }
+    })?;
+    markers::check_all_used(&source.options, &read.markers)?;
+    Ok((file.name.clone(), setup.flags, read))
 }
 
 fn bare(type_name: &str) -> &str {

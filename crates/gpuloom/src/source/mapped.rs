@@ -32,6 +32,18 @@ impl MappedText {
         }
     }
 
+    /// Appends `text`, which stands for `origin`. Such a text can be searched, but not copied from.
+    pub fn push_for(&mut self, origin: Option<Span>, text: &str) {
+        self.pieces.extend(origin.map(|origin| (self.text.len(), origin)));
+        self.text.push_str(text);
+    }
+
+    pub fn append(&mut self, other: MappedText) {
+        let shift = self.text.len();
+        self.pieces.extend(other.pieces.into_iter().map(|(start, span)| (start + shift, span)));
+        self.text.push_str(&other.text);
+    }
+
     pub fn push_own(&mut self, text: &str) {
         self.text.push_str(text);
     }

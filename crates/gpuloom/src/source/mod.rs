@@ -11,6 +11,7 @@ mod log;
 mod macros;
 mod mapped;
 mod markers;
+pub(crate) mod occa;
 mod options;
 mod preprocess;
 mod probe;

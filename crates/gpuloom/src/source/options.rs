@@ -11,6 +11,8 @@ use std::sync::Arc;
 pub struct Source {
     origin: Origin,
     pub(crate) options: SourceOptions,
+    /// gpuloom's own text, which is read first.
+    pub(super) preamble: Option<Arc<TextFile>>,
 }
 
 #[derive(Debug, Clone)]
@@ -79,6 +81,33 @@ impl Source {
         self
     }
 
+    fn of(origin: Origin) -> Self {
+        Source { origin, options: SourceOptions::default(), preamble: None }
+    }
+
+    pub(crate) fn after(self, preamble: &str) -> Self {
+        Source { preamble: Some(TextFile::inline("<preamble>", preamble)), ..self }
+    }
+
+    /// Differs if its own text, its options or `more` do.
+    pub(crate) fn fingerprint(&self, more: &[&str]) -> Result<blake3::Hash> {
+        let SourceOptions { macros, functions, files, defines, include, options } = &self.options;
+        let (file, mut hasher) = (self.read()?, blake3::Hasher::new());
+        let snippets = [macros, functions, defines].into_iter().flat_map(|all| {
+            all.iter().flat_map(|(name, text)| [&**name, text.text()]).chain(["\n"])
+        });
+        let paths =
+            (!files.is_empty() || !include.is_empty()).then(|| format!("{files:?}{include:?}"));
+        for text in snippets
+            .chain([&*file.name, &file.text, options])
+            .chain(paths.as_deref())
+            .chain(more.iter().copied())
+        {
+            hasher.update(text.as_bytes()).update(&[0]);
+        }
+        Ok(hasher.finalize())
+    }
+
     pub(super) fn read(&self) -> Result<Arc<TextFile>> {
         match &self.origin {
             Origin::Text(text) => Ok(text.clone()),
@@ -89,7 +118,7 @@ impl Source {
 
 impl From<&str> for Source {
     fn from(text: &str) -> Self {
-        Source { origin: Origin::Text(TextFile::inline("<source>", text)), options: <_>::default() }
+        Source::of(Origin::Text(TextFile::inline("<source>", text)))
     }
 }
 
@@ -101,7 +130,7 @@ impl From<&String> for Source {
 
 impl From<PathBuf> for Source {
     fn from(path: PathBuf) -> Self {
-        Source { origin: Origin::File(path), options: <_>::default() }
+        Source::of(Origin::File(path))
     }
 }
 

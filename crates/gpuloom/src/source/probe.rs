@@ -45,6 +45,28 @@ pub(super) fn ask_conditions(
     Ok(answers.into_iter().map(|answer| answer != 0).collect())
 }
 
+/// The size of each of some types of `text`.
+pub(super) fn ask_sizes(
+    compiler: &dyn Compiler,
+    text: &str,
+    types: &[String],
+    flags: &str,
+) -> Result<Vec<usize>> {
+    if types.is_empty() {
+        return Ok(Vec::new());
+    }
+    let statements: String = types
+        .iter()
+        .enumerate()
+        .map(|(i, name)| format!("gpuloom_out[{i}] = sizeof({name});\n"))
+        .collect();
+    Ok(compiler
+        .run(&Probe::new(text, &statements, types.len(), flags))?
+        .into_iter()
+        .map(|size| size as usize)
+        .collect())
+}
+
 /// A struct's members as declared, before the compiler has placed them.
 #[derive(Debug)]
 pub(super) struct Outline {

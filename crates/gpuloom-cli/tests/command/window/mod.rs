@@ -158,7 +158,7 @@ fn any_array_can_be_shown_read_and_captured() {
     );
 
     // The colour map and its bar have moved the buttons down.
-    desk.click((185, 479));
+    desk.click((185, 452));
     (0..2).for_each(|_| desk.click(STEP));
     desk.quit();
     let film = std::io::Cursor::new(std::fs::read(desk.folder.path("field-00001.gif")).unwrap());
@@ -239,4 +239,68 @@ fn the_controls_answer_while_a_frame_takes_for_ever() {
     desk.wait_for((180, 149), [58, 110, 190]);
     desk.interrupt();
     expect(desk.wait_for_exit(), 130, &[]);
+}
+
+#[test]
+fn a_typed_number_counts_only_once_it_is_entered() {
+    let mut desk = paused(counter(), "--save field=end.npy");
+    desk.wait_for(CENTRE, [10, 0, 0]);
+    for (place, keys) in
+        [(SECOND_NUMBER, "7 Escape"), ((260, 149), "1 Escape"), (SECOND_NUMBER, "Return")]
+    {
+        desk.click(place);
+        desk.press(keys);
+    }
+    desk.click(STEP);
+    desk.wait_for(CENTRE, [20, 0, 0]);
+    desk.quit();
+    assert_eq!(gpuloom::files::read_npy(desk.folder.path("end.npy")).unwrap().shape()[..], [2, 2]);
+}
+
+#[test]
+fn a_folder_that_is_replaced_is_still_watched() {
+    let folder = counter();
+    let (own, old) = (folder.path("lib"), folder.path("old"));
+    std::fs::create_dir(&own).unwrap();
+    folder.write("blue.glsl", "#include \"lib/b.glsl\"");
+    folder.write("lib/b.glsl", "#define BLUE 0.0");
+    let desk = paused(folder, "");
+    desk.wait_for(CENTRE, [10, 0, 0]);
+    std::fs::rename(&own, old).and_then(|()| std::fs::create_dir(&own)).unwrap();
+    for (text, blue) in [("#define BLUE 0.2", 51), ("#define BLUE 0.4", 102)] {
+        desk.folder.write("lib/b.glsl", text);
+        desk.wait_for(CENTRE, [10, 0, blue]);
+    }
+}
+
+#[test]
+fn following_the_window_starts_at_its_size() {
+    let mut desk = Desk::open(
+        counter(),
+        "view p.json --follow-window --frames 2 --save screen=%d.npy --save screen=a.gif",
+    );
+    expect(desk.wait_for_exit(), 0, &[]);
+    assert_eq!(
+        gpuloom::files::read_npy(desk.folder.path("0.npy")).unwrap().shape()[..],
+        [694, 720, 4]
+    );
+    assert_eq!(image::image_dimensions(desk.folder.path("a.gif")).unwrap(), (720, 694));
+}
+
+#[test]
+fn a_padded_buffer_survives_the_move_to_the_window() {
+    let folder = Folder::with(&[
+        (
+            "a.comp",
+            "layout(local_size_x = 1) in; buffer v { vec3 at[]; }; void main() { at[1] = vec3(1, 2, 3); }",
+        ),
+        (
+            "p.json",
+            r#"{buffers: {v: {type: "float3", shape: 2, init: [4, 5, 6]}}, setup: [{type: "compute_gl", program: "a.comp", dispatch: 1}], pipeline: []}"#,
+        ),
+    ]);
+    let mut desk = Desk::open(folder, "view p.json --frames 1 --save v=v.npy");
+    expect(desk.wait_for_exit(), 0, &[]);
+    let saved = gpuloom::files::read_npy(desk.folder.path("v.npy")).unwrap();
+    assert_eq!(saved.to_vec::<f32>().unwrap(), [4.0, 5.0, 6.0, 1.0, 2.0, 3.0]);
 }

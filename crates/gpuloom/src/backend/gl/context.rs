@@ -52,10 +52,17 @@ pub(super) struct Context {
     pub version: u32,
     pub caches: RefCell<Caches>,
     display: Display,
-    _current: PossiblyCurrentContext,
+    current: PossiblyCurrentContext,
 }
 
 impl Graphics {
+    /// What it asks for, in order. Robust access keeps a wrong index from reading beyond its buffer.
+    pub const ROBUSTNESS: [Robustness; 3] = [
+        Robustness::RobustLoseContextOnReset,
+        Robustness::RobustNoResetNotification,
+        Robustness::NotRobust,
+    ];
+
     /// A context whose textures `window` can draw. Both are made for `config`.
     pub fn sharing(config: &Config, window: &NotCurrentContext) -> Result<Graphics> {
         let started = Self::create_context(config, Some(window))
@@ -86,8 +93,7 @@ impl Graphics {
         config: &Config,
         shared: Option<&NotCurrentContext>,
     ) -> Result<NotCurrentContext, String> {
-        // Robust access keeps a wrong index from reading beyond its buffer.
-        let kinds = [Robustness::RobustNoResetNotification, Robustness::NotRobust];
+        let kinds = Self::ROBUSTNESS;
         let versions = [(4, 6), (4, 5), (4, 3), (4, 1), (3, 3)];
         let mut why = String::new();
         for ((major, minor), robustness) in
@@ -113,7 +119,7 @@ impl Graphics {
         let pool =
             builder.thread_name(|_| "gpuloom-gl".into()).build().map_err(|e| e.to_string())?;
         let lasting_handles = egl_handles(&context).filter(|_| is_lasting);
-        let (info, limits) = pool.install(|| {
+        let (info, limits) = run_in(&pool, || {
             let context = Context::new(context)?;
             let facts = (context.info(), context.limits());
             CURRENT.set(Some(context));
@@ -125,9 +131,14 @@ impl Graphics {
     /// Runs `work` where the context is current, and waits for it to return.
     pub(super) fn call<T: Send>(&self, work: impl FnOnce(&Context) -> T + Send) -> T {
         let only_drop_takes = "the context lives as long as its thread";
-        self.0.pool.install(|| {
+        self.on_thread(|| {
             CURRENT.with_borrow(|context| work(context.as_ref().expect(only_drop_takes)))
         })
+    }
+
+    /// [`Self::call`], for another driver's functions.
+    pub(crate) fn on_thread<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        run_in(&self.0.pool, work)
     }
 
     /// [`Self::call`], with OpenGL's errors as ours. `action` completes "OpenGL failed to".
@@ -166,8 +177,24 @@ impl std::fmt::Display for GraphicsInfo {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        self.pool.install(|| drop(CURRENT.take()));
+        run_in(&self.pool, || drop(CURRENT.take()));
     }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // One that is current would outlive this.
+        let _ = glutin::context::PossiblyCurrentGlContext::make_not_current_in_place(&self.current);
+    }
+}
+
+fn run_in<T: Send>(pool: &rayon::ThreadPool, work: impl FnOnce() -> T + Send) -> T {
+    if rayon::current_thread_index().is_none() || pool.current_thread_index().is_some() {
+        return pool.install(work);
+    }
+    // Another pool's worker would take on more jobs while it waited, which may need its locks.
+    let joined = std::thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn egl_handles(context: &NotCurrentContext) -> Option<[usize; 2]> {
@@ -215,7 +242,7 @@ impl Context {
             gl.pixel_store_i32(glow::PACK_ALIGNMENT, 1);
             gl.pixel_store_i32(glow::UNPACK_ALIGNMENT, 1);
             let version = gl.version().major * 100 + gl.version().minor * 10;
-            Ok(Context { gl, version, caches: RefCell::default(), display, _current: current })
+            Ok(Context { gl, version, caches: RefCell::default(), display, current })
         }
     }
 

@@ -46,12 +46,20 @@ impl Buffer {
         }
     }
 
-    pub fn read(&self, context: &Context, offset: usize, bytes: &mut [u8]) {
+    /// Through a copy, since NVIDIA's driver moves a buffer that the host reads into host memory.
+    pub fn read(&self, context: &Context, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let gl = &context.gl;
         // SAFETY: as in `write`.
         unsafe {
-            context.gl.bind_buffer(READ, Some(self.name));
-            context.gl.get_buffer_sub_data(READ, offset as i32, bytes);
+            let copy = named(gl.create_buffer())?;
+            gl.bind_buffer(READ, Some(self.name));
+            gl.bind_buffer(WRITE, Some(copy));
+            gl.buffer_data_size(WRITE, bytes.len() as i32, glow::STREAM_READ);
+            gl.copy_buffer_sub_data(READ, WRITE, offset as i32, 0, bytes.len() as i32);
+            gl.get_buffer_sub_data(WRITE, 0, bytes);
+            gl.delete_buffer(copy);
         }
+        Ok(())
     }
 
     pub fn copy(context: &Context, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) {

@@ -118,6 +118,7 @@ pub(super) fn run(context: &Context, pass: &Invocation, memories: &dyn Memories)
                 (0..).zip(&bound.targets).for_each(|(unit, target)| {
                     bind_image(context, unit, target, target.front(), glow::WRITE_ONLY)
                 });
+                gl.uniform_2_i32(program.target_size.as_ref(), size[0] as i32, size[1] as i32);
                 gl.dispatch_compute(x, y, 1);
             }
         }
@@ -240,8 +241,7 @@ fn bind_image(context: &Context, unit: u32, texture: &Texture, name: glow::Textu
 fn point_at(context: &Context, attribute: Attribute, column: usize) -> u32 {
     let Attribute { stored, read_as, components, .. } = attribute;
     let offset = (attribute.offset + column * components * stored.size()) as i32;
-    let locations_each = if read_as == Scalar::F64 && components > 2 { 2 } else { 1 };
-    let (gl, location) = (&context.gl, attribute.location + locations_each * column as u32);
+    let (gl, location) = (&context.gl, attribute.location + column as u32);
     let (size, kind, stride) = (components as i32, scalar_type(stored), attribute.stride as i32);
     // SAFETY: the context is current, and a buffer is bound, so the offset is no address.
     unsafe {

@@ -5,7 +5,7 @@ use super::reflect;
 use crate::data::Scalar;
 use crate::error::Result;
 use crate::plan::gl::{GlType, Interface, Uniform};
-use crate::source::glsl::{Global, Stage};
+use crate::source::glsl::{Global, Stage, TARGET_PREFIX};
 use glow::HasContext;
 use std::ffi::c_void;
 
@@ -13,6 +13,8 @@ pub struct Program {
     pub(super) name: glow::Program,
     /// For each uniform of its interface.
     setters: Vec<Setter>,
+    /// Of a fragment shader in the form of a compute shader.
+    pub(super) target_size: Option<glow::UniformLocation>,
     graphics: Graphics,
 }
 
@@ -96,7 +98,8 @@ impl Program {
     ) -> Result<Result<(Program, Interface), Failure>> {
         // SAFETY: the context is current.
         let name = graphics.call(|context| named(unsafe { context.gl.create_program() }))?;
-        let mut program = Program { name, setters: Vec::new(), graphics: graphics.clone() };
+        let mut program =
+            Program { name, setters: Vec::new(), target_size: None, graphics: graphics.clone() };
         let linked = graphics.checked("build a program", |context| {
             let gl = &context.gl;
             // SAFETY: the context is current. A deleted shader lives for as long as its program.
@@ -118,6 +121,8 @@ impl Program {
                     return Ok(Err((None, gl.get_program_info_log(name))));
                 }
                 gl.use_program(Some(name));
+                program.target_size =
+                    gl.get_uniform_location(name, &format!("{TARGET_PREFIX}size"));
             }
             let interface =
                 reflect::interface(context, name, globals, stages[0].0 == Stage::Vertex)?;

@@ -31,7 +31,8 @@ fn run(context: &Context, command: &Command, memories: &dyn Memories) -> Result<
     let texture_of = |buffer, place| Texture::of(memories.get(buffer, place)?);
     match *command {
         Command::Shade(ref invocation) => pass::run(context, invocation, memories)?,
-        // SAFETY: the context is current, and has barriers since it has shaders that store.
+        Command::Barrier(_) if context.version < 420 => {}
+        // SAFETY: the context is current, and has barriers.
         Command::Barrier(barriers) => unsafe { context.gl.memory_barrier(barriers.0) },
         Command::Fill { buffer, offset, bytes, pattern, .. } => {
             buffer_of(buffer)?.fill(context, offset, bytes, pattern)
@@ -82,7 +83,7 @@ impl Backend for Queue {
 
     unsafe fn read(&self, source: &Memory, offset: usize, target: &mut [u8]) -> Result<()> {
         self.graphics.checked("copy from the device", |context| {
-            Buffer::of(source).map(|b| b.read(context, offset, target))
+            Buffer::of(source)?.read(context, offset, target)
         })
     }
 

@@ -112,7 +112,8 @@ impl<'a> Reflector<'a> {
                 Some(stem) => (stem, Some(active.size as usize)),
                 None => (&*active.name, None),
             };
-            if name.starts_with("gl_") || name.starts_with(TARGET_PREFIX) {
+            // NVIDIA's compiler may list constants of its own.
+            if ["gl_", "_main_", TARGET_PREFIX].iter().any(|start| name.starts_with(start)) {
                 continue;
             } else if let Some((texel, is_image)) = texture_type(active.utype) {
                 match len {
@@ -171,7 +172,18 @@ impl<'a> Reflector<'a> {
             }
         }
         let (location, span) = (self.location(reported), global.map(|global| global.span.clone()));
-        self.interface.uniforms.push(Uniform { name, gl_type, len, location, initial, span });
+        let declared_len = global
+            .filter(|global| global.name == name)
+            .and_then(|global| global.array_len.filter(|&len| len > 0));
+        self.interface.uniforms.push(Uniform {
+            name,
+            gl_type,
+            len,
+            declared_len,
+            location,
+            initial,
+            span,
+        });
         Ok(())
     }
 

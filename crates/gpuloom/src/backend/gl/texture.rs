@@ -163,10 +163,18 @@ impl Texture {
         let is_new = depth.is_none() && is_needed;
         if is_new {
             let transfer = (glow::DEPTH_COMPONENT, glow::FLOAT);
-            // SAFETY: no contents are given.
-            *depth = Some(unsafe {
-                create(context, self.format.size, glow::DEPTH_COMPONENT32F, transfer, None)
-            }?);
+            // SAFETY: the context is current, and no contents are given.
+            unsafe {
+                let sampled = context.gl.get_parameter_texture(glow::TEXTURE_BINDING_2D);
+                *depth = Some(create(
+                    context,
+                    self.format.size,
+                    glow::DEPTH_COMPONENT32F,
+                    transfer,
+                    None,
+                )?);
+                context.gl.bind_texture(TEXTURE_2D, sampled);
+            }
         }
         Ok((*depth, is_new))
     }

@@ -32,7 +32,7 @@ pub struct Device {
     pub uuid: Option<[u8; 16]>,
     context: Mutex<Option<Arc<Owned>>>,
     /// How making the context for OpenGL's went, if that was tried.
-    gl_sharing: OnceLock<Result<()>>,
+    gl_sharing: OnceLock<([usize; 2], Result<()>)>,
 }
 
 pub fn is_loader_present() -> bool {
@@ -164,20 +164,24 @@ impl Device {
                 0,
             ];
             let made = self.create_context(&properties.map(|word| word as isize));
-            self.gl_sharing.get_or_init(|| made.map(|made| *context = Some(made)));
+            self.gl_sharing
+                .get_or_init(|| ([display, gl_context], made.map(|made| *context = Some(made))));
         }
     }
 
-    pub(super) fn check_gl_sharing(&self) -> Result<()> {
-        Err(Error::device(match self.gl_sharing.get() {
-            Some(Ok(())) => return Ok(()),
-            Some(Err(why)) => {
-                format!("the driver advertises `cl_khr_gl_sharing`, but refused it: {why}")
-            }
-            None if self.advertises_gl_sharing() => {
-                "OpenCL was not started for this OpenGL context".into()
-            }
-            None => "the driver has no `cl_khr_gl_sharing`".into(),
-        }))
+    /// A buffer's name would mean another buffer in any other OpenGL context.
+    pub fn check_gl_sharing(&self, handles: Option<[usize; 2]>) -> Result<()> {
+        Err(Error::device(
+            match self.gl_sharing.get().filter(|made| Some(made.0) == handles).map(|made| &made.1) {
+                Some(Ok(())) => return Ok(()),
+                Some(Err(why)) => {
+                    format!("the driver advertises `cl_khr_gl_sharing`, but refused it: {why}")
+                }
+                None if self.advertises_gl_sharing() => {
+                    "OpenCL was not started for this OpenGL context".into()
+                }
+                None => "the driver has no `cl_khr_gl_sharing`".into(),
+            },
+        ))
     }
 }

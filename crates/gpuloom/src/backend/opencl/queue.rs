@@ -324,7 +324,6 @@ impl Backend for Queue {
     }
 
     fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
-        self.device.check_gl_sharing()?;
         // SAFETY: the context was made for the OpenGL context that is current, and the buffer is new.
         unsafe {
             let raw =

@@ -53,7 +53,8 @@ pub fn extent(file: File, format: ImageFormat) -> io::Result<[usize; 2]> {
     Ok([picture.height() as usize, picture.width() as usize])
 }
 
-/// Floats get 0..1, or an EXR's own values; `uint16` gets 16 bits, and other integers get 8.
+/// `uint8` and `uint16` get their whole range. Other types get an EXR's own values; from other
+/// formats, floats get 0..1 and integers 0..255.
 pub fn read(file: File, format: ImageFormat, shape: &Shape, dtype: &DType) -> io::Result<Array> {
     let (_, _, channels) = dimensions(shape, dtype)?;
     let picture = decode(file, format, shape.count()).map_err(io::Error::other)?;
@@ -62,9 +63,17 @@ pub fn read(file: File, format: ImageFormat, shape: &Shape, dtype: &DType) -> io
 
     let copy = |view: ArrayView| Array::copy_of(ArrayView::new(view, shape)?);
     let array = match dtype {
-        DType::Scalar(scalar) if scalar.is_float() && format == ImageFormat::OpenExr => {
+        DType::Scalar(scalar)
+            if format == ImageFormat::OpenExr && !matches!(scalar, Scalar::U8 | Scalar::U16) =>
+        {
             let kept = [&[0][..], &[0, 3], &[0, 1, 2], &[0, 1, 2, 3]][channels - 1];
-            copy((&pick(&picture.into_rgba32f(), 4, kept)).into())
+            let values = pick(&picture.into_rgba32f(), 4, kept);
+            match scalar.is_float() {
+                true => copy((&values).into()),
+                false => {
+                    copy((&values.iter().map(|v| v.round() as i64).collect::<Vec<_>>()).into())
+                }
+            }
         }
         DType::Scalar(scalar) if scalar.is_float() => {
             let wide = samples(picture, channels).into_iter();
@@ -148,6 +157,12 @@ pub fn write(out: &mut dyn Write, format: ImageFormat, array: &Array) -> io::Res
                 _ => 1.0,
             };
             let values = array.to_vec::<f64>().map_err(io::Error::other)?;
+            let is_whole = dtype.as_leaf().is_some_and(|leaf| !leaf.scalar.is_float());
+            if let Some(value) = values.iter().find(|&&v| is_whole && f64::from(v as f32) != v) {
+                return Err(io::Error::other(format!(
+                    "an EXR holds floats, and {value} has too many digits for one"
+                )));
+            }
             let values: Vec<f32> = values.into_iter().map(|v| (v / full) as f32).collect();
             let kept = [&[0, 0, 0][..], &[0, 0, 0, 1], &[0, 1, 2], &[0, 1, 2, 3]][channels - 1];
             let color = if kept.len() == 3 { Color::Rgb32F } else { Color::Rgba32F };

@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::movie::{self, Ffmpeg, Frames};
 use super::{Format, RowZero, check_writable, picture, write_array};
-use crate::data::{Array, DType, Shape, threads};
+use crate::data::{Array, DType, Shape, resample, threads};
 use crate::error::{Error, Result};
 use parking_lot::Mutex;
 use std::io;
@@ -22,6 +22,8 @@ const MOST_THREADS: usize = 8;
 pub struct Recorder {
     path: PathBuf,
     shape: Shape,
+    rows: RowZero,
+    is_empty: bool,
     count: u64,
     /// A frame with its number, or `None` after the last one.
     frames: Option<SyncSender<Option<(u64, Array)>>>,
@@ -67,7 +69,15 @@ impl Recorder {
                 })]
             }
         };
-        Ok(Recorder { path, shape: shape.clone(), count: 0, frames: Some(sender), workers })
+        Ok(Recorder {
+            path,
+            shape: shape.clone(),
+            rows,
+            is_empty: true,
+            count: 0,
+            frames: Some(sender),
+            workers,
+        })
     }
 
     /// Numbers the next frame `number`.
@@ -76,15 +86,21 @@ impl Recorder {
         self
     }
 
-    /// Adds a frame. It waits only if the encoder is behind.
-    pub fn push(&mut self, frame: Array) -> Result<()> {
+    /// Adds a frame. It waits only if the encoder is behind. A film has the size of its first frame,
+    /// and others are stretched to that.
+    pub fn push(&mut self, mut frame: Array) -> Result<()> {
         if *frame.shape() != self.shape && numbered(&self.path, 0).is_none() {
-            let (first, given) = (&self.shape, frame.shape());
-            return Err(Error::unwritable(
-                &self.path,
-                format!("its frames have shape {first}, and one has {given}"),
-            ));
+            picture::dimensions(frame.shape(), frame.dtype())
+                .map_err(|cause| Error::unwritable(&self.path, cause))?;
+            if self.is_empty {
+                *self = Recorder::new(&self.path, frame.shape(), frame.dtype(), self.rows)?;
+            } else {
+                let mut shape = frame.shape().clone();
+                shape.0[..2].copy_from_slice(&self.shape[..2]);
+                frame = resample(&frame, &shape, true)?;
+            }
         }
+        self.is_empty = false;
         let is_sound = !self.workers.iter().any(JoinHandle::is_finished);
         let sender = self.frames.as_ref().filter(|_| is_sound);
         if sender.is_none_or(|sender| sender.send(Some((self.count, frame))).is_err()) {
@@ -96,7 +112,12 @@ impl Recorder {
 
     /// Waits until every frame is written.
     pub fn finish(mut self) -> Result<()> {
-        self.frames.iter().for_each(|sender| _ = sender.send(None));
+        let sender = self
+            .frames
+            .take()
+            .ok_or_else(|| Error::unwritable(&self.path, "an earlier frame failed"))?;
+        let _ = sender.send(None);
+        drop(sender);
         self.join()
     }
 

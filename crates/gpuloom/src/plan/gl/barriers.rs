@@ -63,6 +63,7 @@ struct Access {
     is_texture: bool,
     bits: u32,
     by_pass: bool,
+    is_draw: bool,
     stores: bool,
 }
 
@@ -74,6 +75,7 @@ impl Access {
             is_texture,
             bits,
             by_pass: false,
+            is_draw: false,
             stores: false,
         })
     }
@@ -119,7 +121,12 @@ impl Hazards {
         for access in accesses {
             let pending = self.pending(access);
             pending.is_in_use |= access.by_pass;
-            pending.unseen |= if access.stores { u32::MAX } else { 0 };
+            pending.unseen |= match access.bits {
+                _ if access.stores => u32::MAX,
+                // Mesa's llvmpipe lets a copy overtake a draw that only reads a storage block.
+                STORAGE if access.is_draw => BUFFER_UPDATE | PIXEL_BUFFER,
+                _ => 0,
+            };
         }
         (bits != 0).then_some(Command::Barrier(Barriers(bits)))
     }
@@ -145,6 +152,7 @@ fn accesses(command: &Command) -> SmallVec<[Access; 4]> {
             .into(),
         Command::Shade(ref pass) => {
             let stores_targets = pass.shade.shader.stores_targets;
+            let is_draw = matches!(pass.shade.job, super::Job::Draw { .. }) && !stores_targets;
             let access = |(role, buffer, place, _): (&Role, _, _, _)| {
                 let (bits, stores) = match *role {
                     // What a pass writes while it reads it is copied first.
@@ -163,7 +171,14 @@ fn accesses(command: &Command) -> SmallVec<[Access; 4]> {
                     Role::Target { .. } if stores_targets => (IMAGES, true),
                     Role::Target { .. } => (FRAMEBUFFER, false),
                 };
-                Access { buffer, is_texture: place != Place::GL, bits, by_pass: true, stores }
+                Access {
+                    buffer,
+                    is_texture: place != Place::GL,
+                    bits,
+                    by_pass: true,
+                    is_draw,
+                    stores,
+                }
             };
             return pass.uses().map(access).collect();
         }

@@ -101,17 +101,23 @@ impl Checker<'_, '_> {
             (0..).zip(interface.samplers.iter().zip(&shading.samplers))
         {
             let declared = (&*format!("`{}`", used.name), used.span.as_ref());
-            let Some((slot, size)) = self.texture(name, declared, used.texel, None) else {
+            let Some((slot, _)) = self.texture(name, declared, used.texel, None) else {
                 continue;
             };
             // OpenGL reads zeros from an integer texture that is filtered.
             let filter = if used.texel == Texel::Float { sampler.filter } else { Filter::Nearest };
             let role = Role::Sampler { unit, sampler: Sampler { filter, ..*sampler } };
             self.add(slot, Place::Texture(used.texel), role, &used.name);
-            if let Some(channel @ 0..4) =
-                used.name.strip_prefix("iChannel").and_then(|n| n.parse::<usize>().ok())
-            {
-                around.channel_sizes[channel] = size;
+        }
+        if interface.uniforms.iter().any(|uniform| uniform.name == "iChannelResolution") {
+            for (size, name) in around.channel_sizes.iter_mut().zip(&shading.channels) {
+                let of = |resource: &Resource| {
+                    Ok(TextureFormat::of(resource, None).map_or([0; 2], |format| format.size))
+                };
+                let found = name
+                    .as_ref()
+                    .and_then(|name| self.examine(name, ("`iChannelResolution`", None), of));
+                *size = found.map_or([0; 2], |found| found.1);
             }
         }
         let mut sizes = Vec::new();

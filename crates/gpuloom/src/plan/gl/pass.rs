@@ -13,6 +13,8 @@ use std::sync::Arc;
 pub(crate) struct Shading {
     pub shader: Arc<Shader>,
     pub samplers: Vec<(Name, Sampler)>,
+    /// What `iChannel0` to `3` are, sampled or not.
+    pub channels: [Option<Name>; 4],
     pub images: Vec<Name>,
     pub uniform_blocks: Vec<Name>,
     pub storage_blocks: Vec<Name>,

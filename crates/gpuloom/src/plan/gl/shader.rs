@@ -60,6 +60,8 @@ pub(crate) struct Uniform {
     pub gl_type: GlType,
     /// The elements in use, if it is an array.
     pub len: Option<usize>,
+    /// Those in its declaration, if that is a plain number.
+    pub declared_len: Option<usize>,
     pub location: i32,
     /// The bytes of its initialiser.
     pub initial: Option<Vec<u8>>,

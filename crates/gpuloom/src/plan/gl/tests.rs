@@ -78,6 +78,7 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
         indices: names(Indices).pop(),
     };
     let shading = Shading {
+        channels: <_>::default(),
         shader: shader.into(),
         samplers: names(Sample).into_iter().map(|name| (name, <_>::default())).collect(),
         images: names(Image),

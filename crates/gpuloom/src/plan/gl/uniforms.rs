@@ -29,7 +29,9 @@ impl Uniform {
         let (mut flat, numbers) = (Vec::new(), self.gl_type.numbers());
         value.flatten(usize::MAX, &mut flat);
         // A compiler may cut an array after the last element that is used.
-        if let Some(len) = self.len.filter(|_| flat.len().is_multiple_of(numbers)) {
+        if let Some(most) = self.declared_len.filter(|most| flat.len() > most * numbers) {
+            return Err(format!("given {} numbers for {most} elements", flat.len()));
+        } else if let Some(len) = self.len.filter(|_| flat.len().is_multiple_of(numbers)) {
             flat.truncate(len * numbers);
         }
         match (self.dtype(), &flat[..]) {

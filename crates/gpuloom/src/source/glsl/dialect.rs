@@ -40,6 +40,15 @@ const RENAMED_FUNCTIONS: [(&str, &str); 5] = [
 /// Ordinary names in GLSL 3.30, and keywords by 4.30.
 const NEWER_KEYWORDS: [&str; 7] =
     ["sample", "patch", "precise", "buffer", "shared", "resource", "restrict"];
+/// The same of GLSL 1.20 and 3.30.
+const OLDER_KEYWORDS: [&str; 8] =
+    ["smooth", "flat", "noperspective", "case", "common", "partition", "active", "filter"];
+/// Shadertoy's other inputs. No result depends on the clock, so it is always 1 January 2000.
+const SHADERTOY_MACROS: [(&str, &str); 3] = [
+    ("iDate", "vec4(2000.0, 0.0, 1.0, iTime)"),
+    ("iChannelTime", "float[4](iTime, iTime, iTime, iTime)"),
+    ("iSampleRate", "44100.0"),
+];
 /// The starts of the names that have a meaning only in a fragment shader.
 const FRAGMENT_WORDS: [&str; 9] = [
     "discard",
@@ -129,6 +138,10 @@ impl Glsl {
         outputs
     }
 
+    fn takes_texcoord(&self) -> bool {
+        self.global("v_texcoord").is_some_and(|global| global.storage == Storage::In)
+    }
+
     fn can_take_over_outputs(&self) -> bool {
         let is_plain = |out: &Global| out.qualifiers.is_some() && out.array_len != Some(0);
         self.declared(Storage::Out).all(is_plain) && !self.uses("invariant")
@@ -206,8 +219,16 @@ impl Glsl {
                 "vec4 gpuloom_texture(sampler2D s, vec2 p, float bias) { return texture(s, p); }\n";
         }
         if self.is_shadertoy() {
-            let missing =
-                |(name, _): &&(&str, &str)| self.uses(name) && self.global(name).is_none();
+            let lacks = |name: &str| self.global(name).is_none() && !self.declares(name);
+            for (name, value) in
+                SHADERTOY_MACROS.iter().filter(|(name, _)| self.uses(name) && lacks(name))
+            {
+                let _ = writeln!(text, "#define {name} {value}");
+            }
+            let needs_time = text.contains("iTime");
+            let missing = |(name, _): &&(&str, &str)| {
+                (self.uses(name) || needs_time && *name == "iTime") && self.global(name).is_none()
+            };
             for (name, type_name) in SHADERTOY_UNIFORMS.iter().filter(missing) {
                 let _ = writeln!(text, "uniform {type_name} {name};");
             }
@@ -227,7 +248,8 @@ impl Glsl {
         rename("texture2D", if self.names_a_texture { "gpuloom_texture" } else { "texture" });
         RENAMED_FUNCTIONS.iter().for_each(|(old, new)| rename(old, new));
         let grows_older = form != Form::Plain && version < 400;
-        let own_words = NEWER_KEYWORDS.iter().filter(|_| grows_older);
+        let own_words = (NEWER_KEYWORDS.iter().filter(|word| grows_older || self.declares(word)))
+            .chain(OLDER_KEYWORDS.iter().filter(|word| self.declares(word)));
         for word in own_words.chain(self.names_a_texture.then_some(&"texture")) {
             rename(word, &format!("{OWN_PREFIX}{word}"));
         }
@@ -235,7 +257,12 @@ impl Glsl {
             rename("main", "gpuloom_main");
         }
         if form != Form::Plain {
-            text += "#define gl_FragCoord gpuloom_position\nvec4 gpuloom_position;\n";
+            // Not variables, since a global's initialiser may read them before `main` runs.
+            text += "#define gl_FragCoord vec4(vec2(gl_GlobalInvocationID.xy) + 0.5, 0.5, 1.0)\n";
+            if self.takes_texcoord() {
+                // Its declaration becomes this function's.
+                text += "#define v_texcoord gpuloom_texcoord()\n";
+            }
         }
         text
     }
@@ -246,14 +273,18 @@ impl Glsl {
         if form != Form::Plain {
             let side = Form::GROUP_SIDE;
             let _ = writeln!(declare, "layout(local_size_x = {side}, local_size_y = {side}) in;");
+            // Some drivers have no `imageSize` for an image that states no format.
+            let size = format!("{TARGET_PREFIX}size");
+            let _ = writeln!(declare, "uniform ivec2 {size};");
             before = format!(
                 "    ivec2 gpuloom_at = ivec2(gl_GlobalInvocationID.xy);
-    ivec2 gpuloom_size = imageSize({TARGET_PREFIX}0);
-    if (gpuloom_at.x >= gpuloom_size.x || gpuloom_at.y >= gpuloom_size.y) return;
-    gl_FragCoord = vec4(vec2(gpuloom_at) + 0.5, 0.5, 1.0);\n"
+    if (gpuloom_at.x >= {size}.x || gpuloom_at.y >= {size}.y) return;\n"
             );
-            if self.global("v_texcoord").is_some_and(|global| global.storage == Storage::In) {
-                before += "    v_texcoord = gl_FragCoord.xy / vec2(gpuloom_size);\n";
+            if self.takes_texcoord() {
+                let _ = writeln!(
+                    declare,
+                    "vec2 v_texcoord {{ return gl_FragCoord.xy / vec2({size}); }}"
+                );
             }
         }
         for Output { location, texel, variable, lanes, .. } in outputs {

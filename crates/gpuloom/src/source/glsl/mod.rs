@@ -58,6 +58,8 @@ pub(crate) struct Glsl {
     code_start: usize,
     /// The names in its code, once macros are expanded.
     words: FxHashSet<Rc<str>>,
+    /// Those that follow the name of a number's type, and so are declared.
+    numeric_names: FxHashSet<Rc<str>>,
     /// Old shaders may have a variable of the name of today's sampling function.
     names_a_texture: bool,
     /// Each `out` of `mainImage`. Shadertoy starts the colour at zero, and shaders count on it.
@@ -107,6 +109,11 @@ impl Glsl {
             spent_lines,
             code_start: code_start.unwrap_or(first),
             words: tokens.iter().filter(|t| t.kind == Kind::Name).map(|t| t.text.clone()).collect(),
+            numeric_names: tokens
+                .windows(2)
+                .filter(|t| is_numeric(&t[0].text))
+                .map(|t| t[1].text.clone())
+                .collect(),
             names_a_texture: tokens.windows(2).any(|t| t[0].is("texture") && !t[1].is("(")),
             color_qualifiers: (tokens
                 .windows(3)
@@ -133,6 +140,10 @@ impl Glsl {
 
     pub fn uses(&self, word: &str) -> bool {
         self.words.contains(word)
+    }
+
+    fn declares(&self, name: &str) -> bool {
+        self.numeric_names.contains(name)
     }
 
     /// The source with its includes and substitutions in place, skipped code included.
@@ -166,7 +177,7 @@ impl Glsl {
         self.globals.iter().filter(move |global| global.storage == storage)
     }
 
-    /// Every name in its text, skipped code included.
+    /// Every name in its text, skipped code included, and every binding's number.
     pub fn mentions(&self) -> impl Iterator<Item = String> {
         let names =
             super::lexer::tokens(self.text()).into_iter().filter(|token| token.kind == Kind::Name);
@@ -175,6 +186,9 @@ impl Glsl {
             .collect::<FxHashSet<_>>()
             .into_iter()
             .map(|name| name.to_string())
+            .chain(
+                self.globals.iter().filter_map(|g| Some(g.layout_number("binding")?.to_string())),
+            )
     }
 
     /// Locations in order for a vertex shader's inputs, unless it states some.
@@ -231,6 +245,11 @@ impl Adapted {
     pub fn diagnose(&self, log: &str) -> Error {
         log::diagnose(&self.text, &self.name, log)
     }
+}
+
+fn is_numeric(word: &str) -> bool {
+    let stem = word.trim_end_matches(['2', '3', '4']);
+    ["float", "int", "uint", "bool", "vec", "ivec", "uvec", "bvec", "mat"].contains(&stem)
 }
 
 /// The desktop version that `text` asks for, and the lines that [`Glsl::spent_lines`] holds.

@@ -166,3 +166,37 @@ fn blocks_and_images_are_found_by_binding_or_by_any_of_their_names() {
         &["can't dispatch [1, 70000, 1]"],
     );
 }
+
+const READ_BLOCK: (&str, &str) = (
+    "b.frag",
+    "layout(binding = 2) readonly buffer B { vec4 b[]; };
+     uniform float k[2] = float[2](0.0, 0.0); out vec4 c; void main() { c = b[0] + k[0]; }",
+);
+const TWO_BUFFERS: &str = r#"size: [4, 4], buffers: {B: {type: "float4", shape: 1, init: 1}, Z: {type: "float4", shape: 1, init: 2}}"#;
+
+#[test]
+fn a_draw_reads_its_block_before_a_later_pass_overwrites_it() {
+    let json = format!(
+        r#"{{{TWO_BUFFERS}, pipeline: [["b.frag", "first"], {{type: "copy", from: "Z", to: "B"}}, ["b.frag", "second"]]}}"#
+    );
+    let mut pipeline = Folder::with(&[READ_BLOCK]).run(1, &json);
+    assert_eq!(
+        ["first", "second"].map(|name| read::<f32>(&mut pipeline, name)),
+        [[1.0; 64], [2.0; 64]]
+    );
+}
+
+#[test]
+fn a_mapping_that_would_be_ignored_is_refused() {
+    let folder = Folder::with(&[READ_BLOCK]);
+    let build = |keys| {
+        folder.build(&format!(
+            r#"{{{TWO_BUFFERS}, pipeline: [{{DRAW "b.frag", output: "t", {keys}}}]}}"#
+        ))
+    };
+    build(r#"ssbos: {"2": "Z"}, uniforms: {k: [1, 2]}"#).unwrap();
+    let kind = gpuloom::ErrorKind::Pipeline;
+    refused(build(r#"ssbos: {"7": "Z"}"#), kind, &["no binding 7"]);
+    refused(build(r#"ssbos: {"2": "Z", B: "B"}"#), kind, &["block `B` is given twice"]);
+    refused(build("uniforms: {k: [1, 2, 3]}"), kind, &["3 numbers for 2 elements"]);
+}

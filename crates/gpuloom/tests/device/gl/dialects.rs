@@ -12,7 +12,11 @@ fn texel(shader: &[u8]) -> Vec<f32> {
 
 #[test]
 fn every_dialect_runs() {
-    let shaders: [&[u8]; 11] = [
+    let shaders: [&[u8]; 15] = [
+        b"#version 120\nvoid main() { float smooth = 2.0; vec2 flat = vec2(3, 4); gl_FragColor = vec4(1, smooth, flat); }",
+        b"void mainImage(out vec4 c, vec2 p) { float buffer = 2.0; c = vec4(1, buffer, 3, 4 + packHalf2x16(vec2(0))); }",
+        b"void mainImage(out vec4 c, vec2 p) { c = vec4(iChannelResolution[0].x, 2, 3, 4); }",
+        b"void mainImage(out vec4 c, vec2 p) { c = vec4(iDate.z, 2.0 + iChannelTime[1], 3, iSampleRate / 11025.0); }",
         b"varying vec2 v_texcoord; uniform sampler2D iChannel0; void main() { gl_FragColor = texture2D(iChannel0, v_texcoord); }",
         b"#version 120\nuniform sampler2D texture; void main() { gl_FragData[0] = texture2D(texture, vec2(0)); }",
         b"#version 100\n#extension GL_OES_standard_derivatives : enable\nprecision mediump float;\nvoid main() { gl_FragColor = vec4(1, 2, 3, 4); }",

@@ -160,3 +160,20 @@ fn the_camera_orbits_its_target() {
         Some((82, 58))
     );
 }
+
+#[test]
+fn the_first_draw_with_depth_samples_its_own_texture() {
+    let folder = Folder::with(&[super::ADD_ONE]);
+    let json = r#"{size: [1, 1], textures: {from: {init: [1, 2, 3, 4]}}, pipeline: [{DRAW "add.frag", output: "t", depth: true}]}"#;
+    assert_eq!(read::<f32>(&mut folder.run(1, json), "t"), [2.0, 3.0, 4.0, 5.0]);
+}
+
+#[test]
+fn a_matrix_of_doubles_takes_a_location_for_each_column() {
+    let vertex = "#version 410\nin dmat3 m; flat out vec3 v; void main() { v = vec3(m[0].x, m[1].x, m[2].x); gl_Position = vec4(0, 0, 0, 1); }";
+    let fragment = "#version 410\nflat in vec3 v; out vec3 c; void main() { c = v; }";
+    let folder = Folder::with(&[("a.vert", vertex), ("a.frag", fragment)]);
+    let json = r#"{size: [1, 1], buffers: {m: {type: "double", shape: [1, 9], init: [1, 2, 3, 4, 5, 6, 7, 8, 9]}},
+        pipeline: [{DRAW "a.frag", vertex: "a.vert", output: "t", draw: {}}]}"#;
+    assert_eq!(read::<f32>(&mut folder.run(1, json), "t"), [1.0, 4.0, 7.0, 1.0]);
+}

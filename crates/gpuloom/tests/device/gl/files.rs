@@ -110,3 +110,35 @@ fn recordings_hold_every_frame_and_appear_whole_or_not_at_all() {
     refused(p.record("t", folder.path("absent/x.mp4"), 2), File, &["folder doesn't exist"]);
     assert_eq!((p.frame(), channel(&mut p, "t", 0)[0]), (1, 0.0));
 }
+
+#[test]
+fn whole_numbers_come_back_from_an_exr_or_are_refused() {
+    let folder = Folder::with(&[]);
+    let mut pipeline = folder
+        .run(0, r#"{textures: {t: {format: "r32i", size: [2, 1], init: -70000}}, pipeline: []}"#);
+    pipeline.save("t", folder.path("t.exr")).unwrap();
+    let large = gpuloom::ArrayView::new(&[0, (1 << 24) + 1], (1, 2, 1)).unwrap();
+    pipeline.set("t", large).unwrap();
+    assert!(pipeline.save("t", folder.path("t.exr")).unwrap_err().to_string().contains("16777217"));
+    pipeline.load("t", folder.path("t.exr")).unwrap();
+    assert_eq!(read::<i32>(&mut pipeline, "t"), [-70000; 2]);
+}
+
+#[test]
+fn a_film_keeps_the_size_of_its_first_frame() {
+    let folder = Folder::with(&[super::FLAT]);
+    let mut pipeline = folder.run(1, r#"{size: [2, 2], pipeline: [["flat.frag", "t"]]}"#);
+    let mut recorder = pipeline.recorder("t", folder.path("t.gif")).unwrap();
+    for side in [5, 9] {
+        pipeline.resize(side, side).unwrap();
+        recorder.push(pipeline.download("t").unwrap()).unwrap();
+    }
+    recorder.finish().unwrap();
+    let film = std::io::Cursor::new(std::fs::read(folder.path("t.gif")).unwrap());
+    let frames =
+        image::AnimationDecoder::into_frames(image::codecs::gif::GifDecoder::new(film).unwrap());
+    assert_eq!(
+        frames.map(|frame| frame.unwrap().into_buffer().into_raw()).collect::<Vec<_>>(),
+        [[255; 100]; 2]
+    );
+}

@@ -108,3 +108,14 @@ fn saving_parameters_changes_only_their_digits() {
         [(None, Some(0.0)), (Some(Scalar::F32), None), (Some(Scalar::Bool), None)]
     );
 }
+
+#[test]
+fn a_restart_does_not_put_kept_inputs_through_setup_twice() {
+    let folder = Folder::with(&[("a.cl", "kernel void add(global int *x, int k) { x[0] += k; }")]);
+    let json = r#"{buffers: {x: {type: "int", shape: 1}}, setup: [{CL "a.cl", global: 1, args: {k: 100}}], pipeline: [{CL "a.cl", global: 1, args: {k: 1}}]}"#;
+    let mut pipeline = folder.build(json).unwrap();
+    pipeline.set("x", &[5]).unwrap();
+    pipeline.run(3).and_then(|()| pipeline.keep_inputs()).and_then(|()| pipeline.run(9)).unwrap();
+    pipeline.restart(&<_>::default()).and_then(|()| pipeline.run(1)).unwrap();
+    assert_eq!(read::<i32>(&mut pipeline, "x"), [109]);
+}

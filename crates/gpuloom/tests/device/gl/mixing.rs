@@ -73,3 +73,17 @@ fn what_a_shader_stores_reaches_a_kernel_and_a_copy() {
         {type: "copy", from: "t", to: "y"}]}"#);
     assert_eq!(["x", "y"].map(|name| read::<f32>(&mut p, name)), [[14.0; 4], [7.0; 4]]);
 }
+
+#[test]
+fn pipelines_can_be_used_from_a_thread_pool() {
+    use rayon::prelude::*;
+    let one = |_| {
+        let folder = Folder::with(&[super::FLAT]);
+        read::<f32>(&mut folder.run(1, r#"{size: [1, 1], pipeline: [["flat.frag", "t"]]}"#), "t")
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+    assert_eq!(
+        pool.install(|| (0..16).into_par_iter().map(one).collect::<Vec<_>>()),
+        [[1.0; 4]; 16]
+    );
+}

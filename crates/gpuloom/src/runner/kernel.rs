@@ -1,0 +1,397 @@
+//! Builds a kernel for its configuration, and turns a run of it into steps.
+
+use super::Runner;
+use super::config::KernelConfig;
+use super::layout::Form;
+use crate::data::{DType, Value, threads};
+use crate::engine::Program;
+use crate::error::{Error, ErrorKind, Faults, Result};
+use crate::plan::{Action, Grid, Kernel, Operand, Params, Rounds, Step};
+use crate::source::occa::{GROUP_ITEMS, Operator, Read, Slots, Spread, Target, Turn};
+use crate::source::{Param, ParamKind, Source};
+use crate::text::Span;
+use std::fmt::Write;
+use std::sync::Arc;
+
+/// Enough to fill the largest GPU several times.
+const LEAST_GPU_GROUPS: usize = 2048;
+/// So that a CPU's threads end together.
+const GROUPS_PER_THREAD: usize = 8;
+const FLAG: &str = "gpuloom_flag";
+const FRAMES: [&str; 2] = ["gpuloom_frames0", "gpuloom_frames1"];
+
+pub(super) struct Built {
+    name: String,
+    /// Of the configuration that it was built for.
+    pub signature: String,
+    program: Program,
+    /// `None` for plain OpenCL C.
+    turns: Option<Vec<Turn>>,
+    /// For each `@outer` loop: its rounds, and the buffer and the number of its work-groups.
+    outers: Vec<(usize, String, usize)>,
+    group_items: usize,
+    notes: Vec<String>,
+}
+
+impl Runner<'_> {
+    pub(super) fn build(&mut self, source: Source, config: &KernelConfig) -> Result<Built> {
+        let is_visible =
+            |operator: &&Operator| operator.literal.is_some() || config.takes(&operator.name);
+        let operators: Vec<_> = self
+            .bindings
+            .values()
+            .filter_map(|bound| bound.operator())
+            .filter(is_visible)
+            .cloned()
+            .collect();
+        let tables: Vec<_> = config
+            .params()
+            .iter()
+            .filter(|param| param.scalar.is_none())
+            .map(|param| param.name.clone())
+            .collect();
+        let (preamble, toolchain) =
+            (self.preamble(config), self.workspace.engine().toolchain.clone());
+        let read = Read::new(&source.clone().after(&preamble), &toolchain)?;
+        self.check_mentions(&read, config)?;
+        let is_cpu = self.workspace.engine().is_cpu()
+            && std::env::var_os("GPULOOM_RUNNER").is_none_or(|style| style != "gpu");
+        let (name, signature, group_items) = (
+            config.name().to_owned(),
+            config.signature().into(),
+            if is_cpu { 1 } else { GROUP_ITEMS },
+        );
+        if !read.has_attributes() {
+            let macros: String = operators
+                .iter()
+                .map(|operator| operator.preamble(&|name| read.mentions(name)))
+                .collect();
+            let program = self.workspace.engine().load(&source.after(&(preamble + &macros)))?;
+            let own = &program.find(Some(&name))?.signature;
+            check_names(
+                config,
+                Some(&own.span),
+                own.params.iter().map(|param| (&*param.name, Some(&param.span))),
+            )?;
+            self.check_types(config, &own.params, &|param| Some(&param.span))?;
+            return Ok(Built {
+                name,
+                signature,
+                program,
+                turns: None,
+                outers: Vec::new(),
+                group_items,
+                notes: Vec::new(),
+            });
+        }
+
+        let target = Target { kernel: &name, operators: &operators, tables: &tables, is_cpu };
+        let (span, params) = read.signature(&target)?;
+        check_names(
+            config,
+            span.as_ref(),
+            params.iter().map(|(name, span)| (&**name, span.as_ref())),
+        )?;
+        let load = |runner: &mut Self, text: &str| {
+            runner.workspace.engine().load(&Source::from(text).options(read.flags()))
+        };
+        let (translation, program) = match read
+            .translate(&target, &toolchain)
+            .and_then(|t| load(self, &t.text).map(|program| (t, program)))
+        {
+            Err(error) if !error.log().is_empty() => {
+                let in_order = read.in_order(&target)?;
+                return Err(load(self, in_order.text())
+                    .map_or_else(|own| in_order.diagnose(own.log()), |_| error));
+            }
+            built => built?,
+        };
+        let span_of = |param: &Param| params.iter().find(|own| own.0 == param.name)?.1.as_ref();
+        program
+            .compiled()
+            .iter()
+            .take(1)
+            .try_for_each(|kernel| self.check_types(config, &kernel.signature.params, &span_of))?;
+
+        for (name, bytes) in FRAMES.into_iter().zip(translation.frame_bytes).chain([(FLAG, 4)]) {
+            let engine = self.workspace.engine();
+            let held =
+                engine.resources.id(name).map_or(0, |buffer| engine.resources[buffer].host_bytes());
+            engine.ensure(name, bytes.max(held))?;
+        }
+        let outers = translation
+            .slots
+            .iter()
+            .map(|&slots| self.groups(slots, is_cpu))
+            .collect::<Result<_>>()?;
+        Ok(Built {
+            name,
+            signature,
+            program,
+            turns: Some(translation.turns),
+            outers,
+            group_items,
+            notes: translation.notes,
+        })
+    }
+
+    fn preamble(&self, config: &KernelConfig) -> String {
+        let (count, largest) = (self.sizes.len(), self.sizes.iter().max().copied().unwrap_or(0));
+        let mut text = format!(
+            "typedef {} int_t;\n#define NPART {count}\n#define KpartMax {largest}\n",
+            self.int_type.opencl_name()
+        );
+        for bound in self
+            .bindings
+            .values()
+            .filter(|bound| config.takes(&bound.name) && matches!(bound.form, Form::Array { .. }))
+        {
+            let (name, type_name) = (&bound.name, bound.scalar.opencl_name());
+            let _ = writeln!(
+                text,
+                "#define {name}_PART(gpuloom_p) ((__global {type_name} *){name}_global + {name}_offsets[gpuloom_p])"
+            );
+        }
+        text
+    }
+
+    /// The compiler would only say that a function is unknown.
+    fn check_mentions(&self, read: &Read, config: &KernelConfig) -> Result<()> {
+        let is_absent = |bound: &&super::Bound| {
+            !config.takes(&bound.name) && bound.operator().is_none_or(|o| o.literal.is_none())
+        };
+        let mut absent = self.bindings.values().filter(is_absent);
+        let is_used = |name: &String| {
+            (name.ends_with("_PART") || name.starts_with("MATMUL_")) && read.mentions(name)
+        };
+        // Another kernel of the same source may be the one that uses it.
+        match absent.find(|bound| read.kernels() == 1 && bound.names().iter().any(is_used)) {
+            Some(bound) => config
+                .check_takes(&bound.name)
+                .map_err(|error| error.with_kind(ErrorKind::Build).help("its source uses it")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_types<'p>(
+        &self,
+        config: &KernelConfig,
+        params: &'p [Param],
+        span_of: &dyn Fn(&'p Param) -> Option<&'p Span>,
+    ) -> Result<()> {
+        let mut faults = Faults::default();
+        for (expected, param) in config
+            .params()
+            .iter()
+            .filter_map(|e| Some((e, params.iter().find(|param| param.name == e.name)?)))
+        {
+            let dtype = DType::from(expected.scalar.unwrap_or(self.int_type));
+            if param.kind
+                != if expected.is_pointer {
+                    ParamKind::Pointer(Some(dtype))
+                } else {
+                    ParamKind::Value(dtype)
+                }
+            {
+                let why =
+                    format!("declared `{}`, but it is `{}`", param.type_name, expected.spelt(""));
+                faults.add(disagreement(config, &expected.binding).at_any(span_of(param), why));
+            }
+        }
+        faults.finish()
+    }
+
+    /// Shares work-groups out among an `@outer` loop's rounds, by their partitions' sizes.
+    fn groups(&mut self, slots: Slots, is_cpu: bool) -> Result<(usize, String, usize)> {
+        let Slots { first, step, count } = slots;
+        let size = |round: usize| {
+            self.sizes.get(usize::try_from(first + step * round as i64).ok()?).copied()
+        };
+        let sizes: Vec<usize> = (0..count).map(|round| size(round).unwrap_or(1)).collect();
+        let total = sizes.iter().sum::<usize>().max(1);
+        let wanted = if is_cpu {
+            GROUPS_PER_THREAD * threads::workers()
+        } else {
+            LEAST_GPU_GROUPS.max(total / GROUP_ITEMS).min(1 << 20)
+        };
+        let parts = |&size: &usize| {
+            ((size as u128 * wanted as u128).div_ceil(total as u128) as usize)
+                .clamp(1, size.max(1) * 16)
+        };
+        let rows = sizes
+            .iter()
+            .map(parts)
+            .enumerate()
+            .flat_map(|(round, parts)| (0..parts).flat_map(move |part| [round, part, parts]));
+        let (rows, name): (Vec<_>, _) =
+            (rows.collect(), format!("gpuloom_groups {first} {step} {count} {is_cpu}"));
+        if !self.workspace.contains(&name) {
+            self.table(&name, &rows, crate::Scalar::U32)?;
+        }
+        Ok((count, name, rows.len() / 3))
+    }
+
+    pub(super) fn steps(
+        &self,
+        built: &Built,
+        grid: Option<Grid>,
+        scalars: &Params,
+    ) -> Result<Vec<Step>> {
+        // A recorded loop sees the values that scalars have when it runs.
+        let current = Some(&self.workspace.params).filter(|_| !self.workspace.is_recording());
+        let lowering = Lowering { built, scalars, current };
+        let refuse = |why| Err(Error::argument(format!("kernel `{}` {why}", built.name)));
+        match (&built.turns, grid) {
+            (Some(turns), None) => lowering.turns(turns),
+            (None, Some(grid)) => {
+                Ok(vec![lowering.launch(built.program.find(Some(&built.name))?, grid, "", [0; 2])])
+            }
+            (Some(_), Some(_)) => {
+                refuse("has `@outer` and `@inner` loops, and takes no launch size")
+            }
+            (None, None) => refuse("is plain OpenCL C, and needs a `global_size`"),
+        }
+    }
+}
+
+fn disagreement(config: &KernelConfig, binding: &str) -> Error {
+    let about = if binding.is_empty() { "K" } else { binding };
+    Error::argument(format!(
+        "the signature of kernel `{}` disagrees with its configuration about `{about}`",
+        config.name()
+    ))
+}
+
+fn check_names<'a>(
+    config: &KernelConfig,
+    kernel: Option<&Span>,
+    params: impl Iterator<Item = (&'a str, Option<&'a Span>)> + Clone,
+) -> Result<()> {
+    let mut faults = Faults::default();
+    for expected in config
+        .params()
+        .iter()
+        .filter(|expected| !params.clone().any(|(name, _)| name == expected.name))
+    {
+        faults.add(
+            disagreement(config, &expected.binding)
+                .at_any(kernel, format!("lacks `{}`", expected.spelt(""))),
+        );
+    }
+    for (name, span) in
+        params.filter(|(name, _)| !config.params().iter().any(|expected| expected.name == *name))
+    {
+        let binding = name.trim_end_matches("_global").trim_end_matches("_offsets");
+        faults.add(disagreement(config, binding).at_any(span, "is not configured"));
+    }
+    faults.finish().map_err(|error| error.help(format!("the signature is\n{}", config.signature())))
+}
+
+struct Lowering<'a> {
+    built: &'a Built,
+    /// Those that were passed to this run.
+    scalars: &'a Params,
+    current: Option<&'a Params>,
+}
+
+impl Lowering<'_> {
+    fn turns(&self, turns: &[Turn]) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        for turn in turns {
+            match turn {
+                Turn::Launch { kernel, spread, numbers } => {
+                    let (items, outers) = (self.built.group_items, &self.built.outers);
+                    let (grid, groups) = match *spread {
+                        Spread::One => (Grid::new(1), ""),
+                        Spread::Rounds(outer) => (Grid::new(outers[outer].0), ""),
+                        Spread::Groups(outer) => {
+                            (Grid::new(outers[outer].2 * items).local(items), &*outers[outer].1)
+                        }
+                    };
+                    steps.push(self.launch(
+                        self.built.program.find(Some(kernel))?,
+                        grid,
+                        groups,
+                        *numbers,
+                    ));
+                }
+                Turn::Loop { trips, test, body } => {
+                    let scalar =
+                        |name: &str| match self.scalars.get(name).or(self.current?.get(name))? {
+                            Value::Int(number) => Some(*number),
+                            _ => None,
+                        };
+                    let (mut body, count) =
+                        (self.turns(body)?, trips.as_ref().and_then(|trips| trips.slots(&scalar)));
+                    if count.is_none() {
+                        let mut ask = vec![Action::Fill(FLAG.into(), 0.into()).into()];
+                        ask.extend(self.turns(std::slice::from_ref(test))?);
+                        steps.extend(ask.clone());
+                        body.extend(ask);
+                    }
+                    let (times, rounds) = (
+                        count.map_or(u64::MAX, |slots| slots.count as u64),
+                        Rounds::unseen(count.is_none().then(|| FLAG.into())),
+                    );
+                    steps.push(
+                        Action::Repeat { times, rounds: rounds.into(), body: body.into() }.into(),
+                    );
+                }
+            }
+        }
+        Ok(steps)
+    }
+
+    fn launch(&self, kernel: &Arc<Kernel>, grid: Grid, groups: &str, [a, b]: [usize; 2]) -> Step {
+        let operand = |param: &Param| match &*param.name {
+            "gpuloom_groups" => Operand::Named(groups.into()),
+            "gpuloom_a" => Operand::Value(a.into()),
+            "gpuloom_b" => Operand::Value(b.into()),
+            name => self.scalars.get(name).cloned().map_or(Operand::Implicit, Operand::Value),
+        };
+        Action::Launch {
+            kernel: kernel.clone(),
+            grid,
+            operands: kernel.signature.params.iter().map(operand).collect(),
+        }
+        .into()
+    }
+}
+
+impl Built {
+    pub fn explain(&self) -> String {
+        let mut text = String::new();
+        match &self.turns {
+            Some(turns) => self.describe(turns, 0, &mut text),
+            None => text += "one launch of plain OpenCL C\n",
+        }
+        self.notes.iter().for_each(|note| _ = writeln!(text, "{note}"));
+        text
+    }
+
+    fn describe(&self, turns: &[Turn], depth: usize, text: &mut String) {
+        for turn in turns {
+            *text += &"  ".repeat(depth);
+            let _ = match turn {
+                Turn::Launch { kernel, spread: Spread::One, .. } => {
+                    writeln!(text, "{kernel}: one work-item")
+                }
+                Turn::Launch { kernel, spread: Spread::Rounds(_), .. } => {
+                    writeln!(text, "{kernel}: a work-item for each partition")
+                }
+                Turn::Launch { kernel, spread: Spread::Groups(outer), .. } => {
+                    writeln!(text, "{kernel}: {} work-groups", self.outers[*outer].2)
+                }
+                Turn::Loop { trips: Some(_), .. } => {
+                    writeln!(text, "in a loop that the host counts:")
+                }
+                Turn::Loop { .. } => {
+                    writeln!(text, "in a loop whose end the host waits to be told:")
+                }
+            };
+            if let Turn::Loop { body, .. } = turn {
+                self.describe(body, depth + 1, text);
+            }
+        }
+    }
+}

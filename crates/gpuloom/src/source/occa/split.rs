@@ -1,0 +1,548 @@
+//! Finds the regions of a kernel, the order in which they are due, and what each variable needs.
+
+use super::Target;
+use super::effects::{self, mentions};
+use super::matmul::{self, Product};
+use super::parser::Unit;
+use super::syntax::{Expression, Function, Loop, Mark, Piece, Statement, outside};
+use crate::error::Result;
+use crate::source::Space;
+use crate::source::expression::evaluate;
+
+const MOST_SLOTS: usize = 1 << 26;
+/// Of the text of a bound whose constants are spelt out.
+const LONGEST_BOUND: usize = 4096;
+
+/// How a variable gets from one launch to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    /// It doesn't have to.
+    Local,
+    /// Its initialiser gives the same again.
+    Repeated,
+    /// In the frame of this level.
+    Kept(usize),
+}
+
+/// A loop that counts: `index` goes from `first`, by `step`, for as long as it is short of `bound`.
+#[derive(Debug, Clone)]
+pub(super) struct Counting {
+    pub index: usize,
+    pub bound: Expression,
+    pub is_inclusive: bool,
+    pub is_rising: bool,
+    /// Its size; empty for one.
+    pub step: Expression,
+}
+
+/// The values of an `@outer` loop's index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Slots {
+    pub first: i64,
+    pub step: i64,
+    pub count: usize,
+}
+
+/// A counting loop's first value, bound and signed step, as arithmetic on scalar parameters.
+#[derive(Debug, Clone)]
+pub(crate) struct Trips([String; 3]);
+
+impl Trips {
+    pub fn slots(&self, scalar: &dyn Fn(&str) -> Option<i128>) -> Option<Slots> {
+        let [first, bound, step] =
+            self.0.each_ref().map(|text| i64::try_from(evaluate(text, scalar).ok()?).ok());
+        let (first, bound, step) = (first?, bound?, step.filter(|&step| step != 0)?);
+        let distance = u64::try_from(bound.checked_sub(first)? * step.signum()).unwrap_or(0);
+        Some(Slots { first, step, count: distance.div_ceil(step.unsigned_abs()).try_into().ok()? })
+    }
+}
+
+pub(super) enum Work {
+    /// With its level.
+    Outer(usize),
+    /// With a lower bound that the body itself tests for.
+    Inner(Counting, Statement, Option<Expression>),
+    Products(Vec<Product>),
+}
+
+pub(super) struct Region {
+    pub work: Work,
+    pub level: usize,
+    /// The variables of all levels that are in scope there.
+    pub scope: Vec<usize>,
+}
+
+pub(super) enum Due {
+    Region(usize),
+    /// The regions within a loop, in order. Without `Trips` the device has to be asked when it ends.
+    Loop(Option<Trips>, Vec<Due>),
+}
+
+/// The kernel's body, which is level 0, or an `@outer` loop's.
+pub(super) struct Level {
+    pub body: Statement,
+    pub due: Vec<Due>,
+    pub needs_control: bool,
+    /// Its region in level 0, its index, and that one's values.
+    pub outer: Option<(usize, usize, Slots)>,
+    pub variables: Vec<usize>,
+}
+
+pub(super) struct Plan {
+    pub function: Function,
+    pub levels: Vec<Level>,
+    pub regions: Vec<Region>,
+    pub lives: Vec<Life>,
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    pub fn slots(&self) -> Vec<Slots> {
+        self.levels.iter().filter_map(|level| Some(level.outer?.2)).collect()
+    }
+
+    /// The value of an expression of constants.
+    pub fn constant(&self, pieces: &[Piece]) -> Option<i128> {
+        evaluate(
+            &self.arithmetic(
+                pieces,
+                &effects::changes(&self.function.body, &self.function.variables),
+                0,
+            )?,
+            &|_| None,
+        )
+        .ok()
+    }
+
+    /// The expression with the values of its integer constants in place of their names.
+    fn arithmetic(&self, pieces: &[Piece], changes: &[bool], depth: usize) -> Option<String> {
+        let mut text = String::new();
+        for piece in pieces {
+            text += &match (
+                piece,
+                piece.variable().map(|index| (&self.function.variables[index], changes[index])),
+            ) {
+                (Piece::Token(token), _) => format!(" {}", token.text),
+                (_, Some((variable, false))) if variable.is_integer() && variable.is_param => {
+                    format!(" {}", variable.name.text)
+                }
+                (_, Some((variable, false))) if variable.is_integer() && depth < 16 => {
+                    format!(" ({})", self.arithmetic(variable.value.as_ref()?, changes, depth + 1)?)
+                }
+                _ => return None,
+            };
+            (text.len() < LONGEST_BOUND).then_some(())?;
+        }
+        Some(text)
+    }
+}
+
+/// All of the kernel as level 0, with no regions.
+pub(super) fn unsplit(function: Function) -> Plan {
+    let level = Level {
+        body: function.body.clone(),
+        due: Vec::new(),
+        needs_control: true,
+        outer: None,
+        variables: Vec::new(),
+    };
+    Plan {
+        lives: vec![Life::Local; function.variables.len()],
+        function,
+        levels: vec![level],
+        regions: Vec::new(),
+        notes: Vec::new(),
+    }
+}
+
+pub(super) fn split(unit: &Unit, function: Function, target: &Target) -> Result<Plan> {
+    let (mut stray, changes) = (None, effects::changes(&function.body, &function.variables));
+    function.body.walk(&mut |statement| match statement {
+        Statement::For(each) if each.mark.is_some() => {
+            stray = stray.or((each.mark == Some(Mark::Inner)).then_some(&each.keyword));
+            false
+        }
+        _ => true,
+    });
+    if let Some(keyword) = stray {
+        return Err(unit.fault(keyword, "an `@inner` loop must stand within an `@outer` one"));
+    }
+    let is_fixed = function
+        .variables
+        .iter()
+        .zip(&changes)
+        .map(|(v, changes)| !changes && (v.is_param || v.home != Space::Private))
+        .collect();
+    let mut splitter =
+        Splitter { unit, target, plan: unsplit(function), changes, is_fixed, scope: Vec::new() };
+    splitter.level(0)?;
+    Ok(splitter.plan)
+}
+
+struct Splitter<'a> {
+    unit: &'a Unit<'a>,
+    target: &'a Target<'a>,
+    plan: Plan,
+    /// By variable: whether anything changes it, and whether it can be had anywhere in its scope.
+    changes: Vec<bool>,
+    is_fixed: Vec<bool>,
+    scope: Vec<usize>,
+}
+
+impl Splitter<'_> {
+    fn level(&mut self, level: usize) -> Result<()> {
+        let mut body =
+            std::mem::replace(&mut self.plan.levels[level].body, Statement::Block(Vec::new()));
+        match self.obstacle(&body, level) {
+            Some(why) => self.plan.notes.push(format!(
+                "{} runs in order, because {why}",
+                if level == 0 { "the kernel" } else { "each partition" }
+            )),
+            None => self.plan.levels[level].due = self.statement(&mut body, level)?,
+        }
+        let mut only_names = true;
+        body.walk(&mut |statement| {
+            only_names &= match statement {
+                Statement::Declare(all) => all.iter().all(|&variable| self.is_fixed[variable]),
+                Statement::Evaluate(nothing) => nothing.is_empty(),
+                other => matches!(other, Statement::Block(_) | Statement::Region(_)),
+            };
+            only_names
+        });
+        // Even a kernel that does nothing is compiled, for its signature.
+        let is_empty = level == 0 && self.plan.regions.is_empty();
+        (self.plan.levels[level].body, self.plan.levels[level].needs_control) =
+            (body, !only_names || is_empty);
+        Ok(())
+    }
+
+    /// What keeps a level from stopping at a region and going on in another launch.
+    fn obstacle(&self, body: &Statement, level: usize) -> Option<String> {
+        let (variables, mut why) = (&self.plan.function.variables, None);
+        let changed_param = variables
+            .iter()
+            .zip(&self.changes)
+            .find(|(variable, changes)| variable.is_param && **changes);
+        body.walk(&mut |statement| {
+            why = why.take().or(match statement {
+                Statement::Jump(word, _) if word.is("goto") => Some("it has a `goto`".into()),
+                Statement::Opaque(_) => Some("it declares a type, or a pointer to an array".into()),
+                Statement::Declare(all) => (all.iter().map(|&index| &variables[index]))
+                    .find(|v| v.stars > 0 && v.target == Some(Space::Private) || v.home != Space::Private)
+                    .map(|variable| format!("`{}` can't outlast a launch", variable.name.text)),
+                _ => None,
+            });
+            !matches!(statement, Statement::For(each) if each.mark == Some(if level == 0 { Mark::Outer } else { Mark::Inner }))
+        });
+        why.or(changed_param.map(|(param, _)| format!("it assigns `{}`", param.name.text)))
+    }
+
+    /// Replaces the regions within `statement`, and returns when they are due.
+    fn statement(&mut self, statement: &mut Statement, level: usize) -> Result<Vec<Due>> {
+        if let Some(work) = self.region(statement, level)? {
+            let region = self.plan.regions.len();
+            *statement = Statement::Region(region);
+            self.plan.regions.push(Region { work, level, scope: self.scope.clone() });
+            if let Work::Outer(inner) = self.plan.regions[region].work {
+                self.scope.extend(self.plan.levels[inner].outer.map(|outer| outer.1));
+                self.level(inner)?;
+                self.scope.truncate(self.plan.regions[region].scope.len());
+            }
+            return Ok(vec![Due::Region(region)]);
+        }
+        let (outer_scope, looped) =
+            (
+                self.scope.len(),
+                |trips, due: Vec<Due>| {
+                    if due.is_empty() { due } else { vec![Due::Loop(trips, due)] }
+                },
+            );
+        let due = match statement {
+            Statement::Declare(all) => {
+                for &variable in &*all {
+                    self.is_fixed[variable] = self.can_be_repeated(variable);
+                    self.scope.push(variable);
+                }
+                return Ok(Vec::new());
+            }
+            Statement::Block(all) => self.block(all, level)?,
+            Statement::If(_, then, otherwise) => {
+                let mut due = self.statement(then, level)?;
+                due.extend(
+                    otherwise
+                        .as_mut()
+                        .map_or(Ok(Vec::new()), |otherwise| self.statement(otherwise, level))?,
+                );
+                due
+            }
+            // What stands in a marked loop that has to run in order is part of that.
+            Statement::For(each)
+                if each.mark == Some(Mark::Inner) || level == 0 && each.mark.is_some() =>
+            {
+                Vec::new()
+            }
+            Statement::For(each) => {
+                self.statement(&mut each.start, level)?;
+                let trips = self.counting(each).and_then(|counting| self.trips(&counting));
+                looped(trips, self.statement(&mut each.body, level)?)
+            }
+            Statement::While(_, body) | Statement::Do(body, _) => {
+                looped(None, self.statement(body, level)?)
+            }
+            Statement::Switch(_, body) => self.statement(body, level)?,
+            _ => Vec::new(),
+        };
+        for variable in self.scope.split_off(outer_scope).into_iter().filter(|_| !due.is_empty()) {
+            self.plan.lives[variable] =
+                if self.is_fixed[variable] { Life::Repeated } else { Life::Kept(level) };
+            self.plan.levels[level].variables.push(variable);
+        }
+        Ok(due)
+    }
+
+    fn block(&mut self, all: &mut [Statement], level: usize) -> Result<Vec<Due>> {
+        // The products that the next may join, if only names have been given since.
+        let (mut due, mut open) = (Vec::new(), None);
+        for statement in all {
+            if let (Some(region), Some(product)) = (open, self.product(statement, level))
+                && let Region { work: Work::Products(products), scope, .. } =
+                    &mut self.plan.regions[region]
+                && matmul::has_room(products)
+                && products.iter().all(|earlier| earlier.fuses_with(&product))
+            {
+                products.push(product);
+                // They all run where the last one stands, and has all of their names.
+                scope.clone_from(&self.scope);
+                *statement = Statement::Region(region);
+                continue;
+            }
+            due.extend(self.statement(statement, level)?);
+            open = match statement {
+                Statement::Region(region) => Some(*region),
+                Statement::Declare(all) if all.iter().all(|&variable| self.is_fixed[variable]) => {
+                    open
+                }
+                _ => None,
+            };
+        }
+        Ok(due)
+    }
+
+    fn can_be_repeated(&self, index: usize) -> bool {
+        let variables = &self.plan.function.variables;
+        let is_table = |index: usize| {
+            variables[index].is_param
+                && self.target.tables.iter().any(|name| variables[index].name.is(name))
+        };
+        let is_pure = |value: &Expression| {
+            value.iter().filter_map(Piece::variable).all(|other| self.is_fixed[other])
+                && !effects::has_effects(value, variables)
+                && !effects::reads_data(value, variables, &is_table)
+        };
+        !self.changes[index] && variables[index].value.as_ref().is_some_and(is_pure)
+    }
+
+    fn product(&self, statement: &Statement, level: usize) -> Option<Product> {
+        let Statement::Evaluate(call) = statement else { return None };
+        Product::read(call, &self.plan.function.variables, &self.changes, self.target.operators)
+            .filter(|_| level > 0)
+    }
+
+    fn region(&mut self, statement: &Statement, level: usize) -> Result<Option<Work>> {
+        let each = match statement {
+            Statement::For(each)
+                if each.mark == Some(if level == 0 { Mark::Outer } else { Mark::Inner }) =>
+            {
+                each
+            }
+            _ => {
+                return Ok(self
+                    .product(statement, level)
+                    .map(|product| Work::Products(vec![product])));
+            }
+        };
+        let counting = match self
+            .counting(each)
+            .ok_or("it doesn't count in the plain way".into())
+            .and_then(|c| self.independence(each).map(|()| c))
+        {
+            Ok(counting) => counting,
+            Err(why) => {
+                let line =
+                    self.unit.text.locate(each.keyword.range.clone()).map_or(0, |span| span.line());
+                self.plan
+                    .notes
+                    .push(format!("the loop in line {line} runs in order, because {why}"));
+                return Ok(None);
+            }
+        };
+        if level > 0 {
+            let guard = self.guard(&counting, &each.body);
+            return Ok(Some(Work::Inner(counting, each.body.clone(), guard)));
+        }
+        let slots = self
+            .trips(&counting)
+            .and_then(|trips| trips.slots(&|_| None))
+            .filter(|slots| slots.count <= MOST_SLOTS);
+        let slots = slots.ok_or_else(|| {
+            self.unit.fault(&each.keyword, format!("an `@outer` loop's bounds are constants, such as `NPART`, for up to {MOST_SLOTS} rounds"))
+        })?;
+        self.is_fixed[counting.index] = true;
+        let outer = Some((self.plan.regions.len(), counting.index, slots));
+        self.plan.lives[counting.index] = Life::Repeated;
+        self.plan.levels.push(Level {
+            body: each.body.clone(),
+            due: Vec::new(),
+            needs_control: false,
+            outer,
+            variables: Vec::new(),
+        });
+        Ok(Some(Work::Outer(self.plan.levels.len() - 1)))
+    }
+
+    fn counting(&self, each: &Loop) -> Option<Counting> {
+        let variables = &self.plan.function.variables;
+        let Statement::Declare(declared) = &each.start else { return None };
+        let (&[index], is) =
+            (&declared[..], |piece: &Piece, index| piece.variable() == Some(index))
+        else {
+            return None;
+        };
+        let (is_rising, step) = match &each.step[..] {
+            [a, b] if is(a, index) || is(b, index) => (a.is("++") || b.is("++"), Vec::new()),
+            [a, sign, step @ ..]
+                if is(a, index) && (sign.is("+=") || sign.is("-=")) && is_term(step) =>
+            {
+                (sign.is("+="), step.to_vec())
+            }
+            _ => return None,
+        };
+        let (short, reaches) =
+            if is_rising { (["<", ">"], ["<=", ">="]) } else { ([">", "<"], [">=", "<="]) };
+        let (side, sign, bound) = match &each.condition[..] {
+            [a, sign, bound @ ..] if is(a, index) => (0, sign, bound),
+            [bound @ .., sign, b] if is(b, index) => (1, sign, bound),
+            _ => return None,
+        };
+        let changes = effects::changes(&each.body, variables);
+        let is_steady = |pieces: &[Piece]| {
+            let is_whole = |mention: &effects::Mention| {
+                variables[mention.variable].scalar.is_some_and(|scalar| !scalar.is_float())
+            };
+            mentions(pieces).all(|mention| {
+                mention.variable != index
+                    && !changes[mention.variable]
+                    && (is_whole(&mention) || pieces.len() > 1)
+            }) && !effects::has_effects(pieces, variables)
+        };
+        let is_plain = variables[index].is_integer()
+            && !changes[index]
+            && is_term(bound)
+            && (sign.is(short[side]) || sign.is(reaches[side]));
+        let are_steady =
+            [bound, &step, variables[index].value.as_ref()?].into_iter().all(is_steady);
+        (is_plain && are_steady).then(|| Counting {
+            index,
+            bound: bound.to_vec(),
+            is_inclusive: sign.is(reaches[side]),
+            is_rising,
+            step,
+        })
+    }
+
+    fn trips(&self, counting: &Counting) -> Option<Trips> {
+        let text = |pieces| self.plan.arithmetic(pieces, &self.changes, 0);
+        let (first, bound) = (
+            text(self.plan.function.variables[counting.index].value.as_ref()?)?,
+            text(&counting.bound)?,
+        );
+        let (sign, step) = (
+            if counting.is_rising { 1 } else { -1 },
+            if counting.step.is_empty() { "1".into() } else { text(&counting.step)? },
+        );
+        Some(Trips([
+            first,
+            format!("({bound}) + ({})", sign * i32::from(counting.is_inclusive)),
+            format!("({sign}) * ({step})"),
+        ]))
+    }
+
+    /// The error says why the loop's rounds surely depend on one another.
+    fn independence(&self, each: &Loop) -> Result<(), String> {
+        let variables = &self.plan.function.variables;
+        let mut is_own = vec![false; variables.len()];
+        each.start
+            .declared()
+            .into_iter()
+            .chain(each.body.declared())
+            .for_each(|own| is_own[own] = true);
+        let changes = effects::changes(&each.body, variables);
+        if let Some(shared) = (0..variables.len()).find(|&index| changes[index] && !is_own[index]) {
+            return Err(format!(
+                "it may change `{}`, which is declared outside it",
+                variables[shared].name.text
+            ));
+        }
+        let mut stores =
+            each.body.expressions(variables).into_iter().flat_map(|pieces| effects::stores(pieces));
+        if stores.any(|place| !place.iter().filter_map(Piece::variable).any(|index| is_own[index]))
+        {
+            return Err("its rounds all store to one place".into());
+        }
+        leaves(&each.body, true).map_or(Ok(()), |word| Err(format!("it has a `{word}`")))
+    }
+
+    /// `K[p]`, if the body does nothing for an index beyond it.
+    fn guard(&self, counting: &Counting, body: &Statement) -> Option<Expression> {
+        fn single(statement: &Statement) -> &Statement {
+            match statement {
+                Statement::Block(all) if all.len() == 1 => single(&all[0]),
+                other => other,
+            }
+        }
+        let skips = |then| matches!(single(then), Statement::Jump(word, _) if word.is("continue"));
+        let (test, sign) = match single(body) {
+            Statement::If(test, _, None) => (test, "<"),
+            Statement::Block(all) => match all.first()? {
+                Statement::If(test, then, None) if skips(then) => (test, ">="),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let [index, found, limit @ ..] = &test[..] else { return None };
+        let variables = &self.plan.function.variables;
+        let is_known = |index: usize| {
+            self.is_fixed[index] && (variables[index].is_integer() || variables[index].name.is("K"))
+        };
+        let is_limit = matches!(limit, [_] | [_, _, _, _])
+            && limit.iter().all(|p| p.variable().map_or(p.is("[") || p.is("]"), is_known));
+        (counting.is_rising
+            && index.variable() == Some(counting.index)
+            && found.is(sign)
+            && is_limit)
+            .then(|| limit.to_vec())
+    }
+}
+
+/// Whether it binds more tightly than a comparison.
+fn is_term(pieces: &[Piece]) -> bool {
+    let looser = ["<", ">", "<=", ">=", "==", "!=", "&", "|", "^", "&&", "||", "?", ","];
+    !pieces.is_empty()
+        && !outside(pieces, Piece::is).any(|at| looser.iter().any(|sign| pieces[at].is(sign)))
+}
+
+/// The jump by which `statement` may leave the loop around it.
+fn leaves(statement: &Statement, break_leaves: bool) -> Option<String> {
+    let takes_break = matches!(
+        statement,
+        Statement::For(_) | Statement::While(..) | Statement::Do(..) | Statement::Switch(..)
+    );
+    match statement {
+        Statement::Jump(word, _) => (!word.is("continue") && (break_leaves || !word.is("break")))
+            .then(|| word.text.to_string()),
+        _ => statement
+            .children()
+            .into_iter()
+            .find_map(|child| leaves(child, break_leaves && !takes_break)),
+    }
+}
