@@ -21,6 +21,8 @@ Entries = Iterator[tuple[str, Callable[[], object], Callable[[], Any]]]
 
 KERNELS = Path(__file__).with_name("kernels.cl")
 SHADERS = Path(__file__).with_name("gl")
+GRADIENT = Path(__file__).with_name("gradient.okl")
+ELEMENTS = 1 << 20
 ITEMS = 4096
 DT = 0.01
 A = 2.0
@@ -75,6 +77,20 @@ def _smoothed(side: int) -> Floats:
     return a
 
 
+@functools.lru_cache(1)
+def dg_inputs(nodes: int, dtype: str) -> tuple[Floats, Floats]:
+    """Three operators, and a row of values for each element."""
+    random = np.random.default_rng(4)
+    return random.random((3, nodes, nodes)).astype(dtype), random.random((ELEMENTS, nodes)).astype(
+        dtype
+    )
+
+
+def dg_rows(job: Callable[[int, str], Entries]) -> list[Callable[[int], Entries]]:
+    """A contender's `dg_f64` and `dg_f32`, whose results have a row for each operator and element."""
+    return [lambda nodes: job(nodes, "f8"), lambda nodes: job(nodes, "f4")]
+
+
 def check(row: str, size: int, result: Floats) -> None:
     if row.startswith("one_call"):
         x, y = axpy_inputs(size)
@@ -83,7 +99,13 @@ def check(row: str, size: int, result: Floats) -> None:
         is_right = np.allclose(result, _smoothed(size), rtol=0, atol=1e-4)
     elif row == "cl_to_gl":
         is_right = np.array_equal(result, np.ones((32, 32, 4)))
-    elif row == "convert_upload":
+    elif row.startswith("dg_"):
+        operators, u = dg_inputs(size, result.dtype.str[1:])
+        expected = np.einsum("nij,ej->nei", operators, u[::101])
+        is_right = np.allclose(result[:, ::101], expected, rtol=100 * np.finfo(u.dtype).eps, atol=0)
+    elif row == "rebuild":
+        is_right = bool(result == 1)
+    elif row.endswith("convert_upload"):
         is_right = np.array_equal(result, _columns(size))
     else:
         x, v = string().astype(np.float64), np.zeros(ITEMS)

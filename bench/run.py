@@ -25,7 +25,13 @@ class Row(NamedTuple):
 
 STEPS = 2000
 PER_KERNEL = 1e6 / (3 * STEPS)
-PEERS = {"pyopencl": "PyOpenCL", "cupy": "CuPy", "torch": "PyTorch", "moderngl": "ModernGL"}
+PEERS = {
+    "pyopencl": "PyOpenCL",
+    "cupy": "CuPy",
+    "torch": "PyTorch",
+    "moderngl": "ModernGL",
+    "numpy": "NumPy",
+}
 
 # Seconds by contender, style, job and size.
 Times = dict[tuple[str, str, str, int], float]
@@ -46,6 +52,10 @@ def rows_for(device: loom.Device) -> list[Row]:
         Row("gl_stencil_256", "gl_stencil", 256, "µs/pass", 1e6 / jobs.stencil_passes(256)),
         Row("gl_stencil_2048", "gl_stencil", 2048, "µs/pass", 1e6 / jobs.stencil_passes(2048)),
         Row("cl_to_gl", "cl_to_gl", 4 << 20, "ms", 1e3),
+        *(Row(f"dg_{nodes}_f64", "dg_f64", nodes, "ms", 1e3) for nodes in (10, 35, 84)),
+        Row("dg_35_f32", "dg_f32", 35, "ms", 1e3),
+        Row("runner_convert_upload", "runner_convert_upload", side, "ms", 1e3),
+        Row("rebuild", "rebuild", 10, "µs", 1e6),
         Row("cold_start", "cold_start", 1024, "s", 1),
     ]
 
@@ -59,7 +69,7 @@ def renderer(rows: list[Row]) -> str:
 def measure(rust: str, device: loom.Device, rows: list[Row]) -> Times:
     times: Times = {}
     for row in rows:
-        if row.job not in ("cold_start", "one_call_new_pages"):
+        if row.job not in ("cold_start", "one_call_new_pages", "runner_convert_upload"):
             command = [os.path.abspath(rust), row.job, str(row.size)]
             seconds = float(subprocess.check_output(command, cwd=jobs.SHADERS))
             times["rust", "ordinary", row.job, row.size] = seconds

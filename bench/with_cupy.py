@@ -8,6 +8,7 @@ import cupy as cp
 import cupyx
 import jobs
 import numpy as np
+import with_numpy
 from jobs import DT, ITEMS, KERNELS, A, Entries, Floats
 
 COLD_START = """
@@ -127,3 +128,11 @@ def convert_upload(side: int) -> Entries:
 
     yield "ordinary", ordinary, columns[0].get
     yield "expert", expert, columns[1].get
+
+
+def _dg(nodes: int, dtype: str) -> Entries:
+    for style, work, result in with_numpy.dg(nodes, dtype, cp, cp.cuda.Device().synchronize):
+        yield style, work, result().get
+
+
+dg_f64, dg_f32 = jobs.dg_rows(_dg)

@@ -1,8 +1,10 @@
 """gpuloom, through the calls that the manual teaches."""
 
+from collections.abc import Callable
+
 import jobs
 import numpy as np
-from jobs import DT, ITEMS, KERNELS, SHADERS, A, Entries
+from jobs import DT, ITEMS, KERNELS, SHADERS, A, Entries, Floats
 
 import gpuloom as loom
 
@@ -80,6 +82,64 @@ def convert_upload(side: int) -> Entries:
         ws.finish()
 
     yield "ordinary", work, lambda: ws.download("columns")
+
+
+def _gradient(
+    nodes: int, dtype: str, elements: int
+) -> tuple[loom.Runner, Callable[[], None], Floats]:
+    operators, u = jobs.dg_inputs(nodes, dtype)
+    runner = loom.Runner([elements // 2 + 1, elements // 4, elements // 4 - 1])
+    results = np.empty((3, elements, nodes), dtype)
+    runner.define_bindings(
+        loom.Input("U").bind(u[:elements].T),
+        *(loom.Input(f"D{n}").bind(operators[n]).to_matrix() for n in range(3)),
+        *(loom.Output(f"V{n}").bind(results[n].T) for n in range(3)),
+    )
+    runner.allocate_device()
+    template = jobs.GRADIENT.read_text()
+
+    def build() -> None:
+        names = ("U", "D0", "D1", "D2", "V0", "V1", "V2")
+        config = runner.configure_kernel("gradient", *map(runner.param, names))
+        runner.build_kernel(template.replace("SIGNATURE", config.signature), "gradient")
+
+    build()
+    return runner, build, results
+
+
+def _dg(nodes: int, dtype: str) -> Entries:
+    runner, _, results = _gradient(nodes, dtype, jobs.ELEMENTS)
+
+    def result() -> Floats:
+        for n in range(3):
+            runner.copy_from_device(f"V{n}")
+        return results
+
+    yield "ordinary", lambda: runner.execute_kernel("gradient").wait(), result
+
+
+dg_f64, dg_f32 = jobs.dg_rows(_dg)
+
+
+def rebuild(nodes: int) -> Entries:
+    runner, build, _ = _gradient(nodes, "f8", 64)
+    yield "ordinary", build, lambda: np.array(runner.stats()["builds"])
+
+
+def runner_convert_upload(side: int) -> Entries:
+    runner = loom.Runner([side])
+    runner.define_bindings(loom.InOut("U").bind(rows := jobs.matrix(side).copy()).convert("f4"))
+    runner.allocate_device()
+
+    def work() -> None:
+        runner.copy_to_device("U")
+        runner.finish()
+
+    def result() -> Floats:
+        runner.copy_from_device("U")
+        return rows.T
+
+    yield "ordinary", work, result
 
 
 def _frames(pipeline: loom.Pipeline) -> Entries:

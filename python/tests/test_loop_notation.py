@@ -9,7 +9,7 @@ import pytest
 import gpuloom as loom
 
 
-@pytest.fixture(params=["native", "gpu"], autouse=True)
+@pytest.fixture(params=["auto", "gpu"], autouse=True)
 def form(request, monkeypatch):
     monkeypatch.setenv("GPULOOM_RUNNER", request.param)
 

@@ -2,12 +2,13 @@
 //! the median in seconds. It is run in `bench/gl`, where its pipelines are.
 
 use gpuloom::{
-    Array, ArrayView, OutputBuffer, ParallelTask, Pipeline, Result, Scalar, TaskOptions, Workspace,
-    args,
+    Array, ArrayView, Binding, OutputBuffer, ParallelTask, Pipeline, Result, Runner, Scalar,
+    TaskOptions, Usage, Workspace, args,
 };
 use std::time::{Duration, Instant};
 
 const KERNELS: &str = include_str!("../../../bench/kernels.cl");
+const GRADIENT: &str = include_str!("../../../bench/gradient.okl");
 const ITEMS: usize = 4096;
 const DT: f32 = 0.01;
 
@@ -26,13 +27,16 @@ fn main() -> Result<()> {
         "convert_upload" => convert_upload(size),
         "gl_stencil" => gl_stencil(size),
         "cl_to_gl" => cl_to_gl(size),
+        "dg_f64" => gradient(size, Scalar::F64),
+        "dg_f32" => gradient(size, Scalar::F32),
+        "rebuild" => rebuild(size),
         _ => panic!("there is no row `{row}`"),
     };
     println!("{}", seconds?);
     Ok(())
 }
 
-/// As `median_time` in `bench/timing.py`.
+/// As `median_time` in `bench/jobs.py`.
 fn median_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     work()?;
     let (started, mut times) = (Instant::now(), Vec::new());
@@ -99,6 +103,47 @@ fn convert_upload(side: usize) -> Result<f64> {
     let expected = (0..side * side).map(|i| values[i % side * side + i / side] as f32);
     assert!(expected.eq(ws.download("columns")?.as_slice::<f32>()?.iter().copied()));
     median_time(|| upload(&mut ws))
+}
+
+/// Operator `n` scales by `n + 1`, and adds an element's sum to each of its values.
+fn gradient_runner(nodes: usize, elements: usize, scalar: Scalar) -> Result<Runner<'static>> {
+    let mut setup = Runner::define(&[elements / 2 + 1, elements / 4, elements / 4 - 1])?;
+    let u = Vec::from_iter((0..elements * nodes).map(|i| (i % 97) as f64));
+    setup.define_bindings([Binding::input("U").bind(u).convert(scalar)])?;
+    for n in 0..3 {
+        let entry = |i| if i % (nodes + 1) == 0 { n as f64 + 2.0 } else { 1.0 };
+        let entries = Vec::from_iter((0..nodes * nodes).map(entry));
+        let operator = Array::copy_of(ArrayView::new(&entries, (nodes, nodes))?)?;
+        setup.define_bindings([
+            Binding::input(&format!("D{n}")).bind(operator).convert(scalar).to_matrix(),
+            Binding::output(&format!("V{n}")).bind(vec![0.0; elements * nodes]).convert(scalar),
+        ])?;
+    }
+    let mut runner = setup.allocate_device()?;
+    build_gradient(&mut runner).map(|()| runner)
+}
+
+fn build_gradient(runner: &mut Runner) -> Result<()> {
+    let usages = ["U", "D0", "D1", "D2", "V0", "V1", "V2"].map(Usage::of);
+    let config = runner.configure_kernel("gradient", usages)?;
+    runner.build_kernel(&GRADIENT.replace("SIGNATURE", config.signature()), "gradient")
+}
+
+fn gradient(nodes: usize, scalar: Scalar) -> Result<f64> {
+    let mut runner = gradient_runner(nodes, 1 << 20, scalar)?;
+    runner.execute_kernel("gradient")?;
+    runner.copy_from_device("V2")?;
+    let [u, v] = [runner.host::<f64>("U", 0)?, runner.host("V2", 0)?];
+    for (u, v) in u.chunks(nodes).zip(v.chunks(nodes)) {
+        let sum: f64 = u.iter().sum();
+        assert!(u.iter().map(|u| 3.0 * u + sum).eq(v.iter().copied()));
+    }
+    median_time(|| runner.execute_kernel("gradient")?.wait())
+}
+
+fn rebuild(nodes: usize) -> Result<f64> {
+    let mut runner = gradient_runner(nodes, 64, Scalar::F64)?;
+    median_time(|| build_gradient(&mut runner))
 }
 
 fn gl_stencil(side: usize) -> Result<f64> {

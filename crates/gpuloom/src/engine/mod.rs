@@ -180,6 +180,10 @@ impl Engine {
         matches!(self.links.device, Device::OpenCl(device) if device.is_cpu)
     }
 
+    pub fn has_f64_tensor_cores(&self) -> bool {
+        matches!(self.links.device, Device::Cuda(gpu) if gpu.has_f64_tensor_cores)
+    }
+
     pub fn driver(&self) -> Driver {
         self.links.device.driver()
     }

@@ -5,9 +5,9 @@ use super::config::KernelConfig;
 use super::layout::Form;
 use crate::data::{DType, Value, threads};
 use crate::engine::Program;
-use crate::error::{Error, ErrorKind, Faults, Result};
+use crate::error::{Error, ErrorKind, Faults, Result, choose};
 use crate::plan::{Action, Grid, Kernel, Operand, Params, Rounds, Step};
-use crate::source::occa::{GROUP_ITEMS, Operator, Read, Slots, Spread, Target, Turn};
+use crate::source::occa::{GROUP_ITEMS, Operator, Read, Slots, Spread, Style, Target, Turn};
 use crate::source::{Param, ParamKind, Source};
 use crate::text::Span;
 use std::fmt::Write;
@@ -54,8 +54,8 @@ impl Runner<'_> {
             (self.preamble(config), self.workspace.engine().toolchain.clone());
         let read = Read::new(&source.clone().after(&preamble), &toolchain)?;
         self.check_mentions(&read, config)?;
-        let is_cpu = self.workspace.engine().is_cpu()
-            && std::env::var_os("GPULOOM_RUNNER").is_none_or(|style| style != "gpu");
+        let style = self.style()?;
+        let is_cpu = style == Style::Cpu;
         let (name, signature, group_items) = (
             config.name().to_owned(),
             config.signature().into(),
@@ -85,7 +85,7 @@ impl Runner<'_> {
             });
         }
 
-        let target = Target { kernel: &name, operators: &operators, tables: &tables, is_cpu };
+        let target = Target { kernel: &name, operators: &operators, tables: &tables, style };
         let (span, params) = read.signature(&target)?;
         check_names(
             config,
@@ -133,6 +133,18 @@ impl Runner<'_> {
             group_items,
             notes: translation.notes,
         })
+    }
+
+    fn style(&mut self) -> Result<Style> {
+        let engine = self.workspace.engine();
+        match std::env::var("GPULOOM_RUNNER").as_deref().unwrap_or("auto") {
+            "auto" if engine.is_cpu() => Ok(Style::Cpu),
+            "auto" if engine.has_f64_tensor_cores() => Ok(Style::TensorCores),
+            word => {
+                let styles = [("auto", Style::Gpu), ("gpu", Style::Gpu), ("cpu", Style::Cpu)];
+                choose("`GPULOOM_RUNNER` can't be", word, &styles)
+            }
+        }
     }
 
     fn preamble(&self, config: &KernelConfig) -> String {

@@ -7,6 +7,7 @@ mod images;
 mod launches;
 mod loops;
 mod pipelines;
+mod runners;
 mod sources;
 mod structs;
 mod tasks;

@@ -18,6 +18,8 @@ pub struct Device {
     pub is_integrated: bool,
     /// Whether a kernel can start while the one before it ends (Hopper and later).
     pub overlaps_launches: bool,
+    /// Whether it multiplies 16 x 4 by 4 x 8 float64 numbers in one instruction, and quickly.
+    pub has_f64_tensor_cores: bool,
     /// Whether kernels reach pinned memory at its host address.
     pub(super) takes_host_addresses: bool,
     context: OnceLock<Result<Handle<sys::CUcontext>>>,
@@ -59,14 +61,16 @@ impl Device {
         };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
         let ask = |attribute| attribute_of(ordinal, attribute);
+        let generation = ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
         Ok(Device {
             ordinal,
             name,
             uuid,
             memory,
             is_integrated: ask(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
-            overlaps_launches: ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9
-                && driver_version >= DRIVER_WITH_GRAPH_EDGES,
+            overlaps_launches: generation >= 9 && driver_version >= DRIVER_WITH_GRAPH_EDGES,
+            has_f64_tensor_cores: generation >= 9
+                && ask(Attribute::CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) <= 2,
             takes_host_addresses: ask(
                 Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
             ) != 0,

@@ -4,7 +4,7 @@ use super::emit::{self, Callees, Writer};
 use super::parser::Unit;
 use super::split::{Counting, Due, Life, Plan, Trips, Work};
 use super::syntax::{Expression, Statement};
-use super::{Target, matmul};
+use super::{Style, Target, matmul};
 use crate::error::Result;
 use crate::source::lexer;
 use crate::source::mapped::MappedText;
@@ -249,7 +249,7 @@ impl Kernels<'_> {
             Work::Products(products) => {
                 self.open(&name, level, &matmul::params(products), true);
                 self.enter(region, level);
-                matmul::write(&mut self.writer, products, self.target.is_cpu);
+                matmul::write(&mut self.writer, products, self.target.style);
             }
         }
         self.writer.own("}\n");
@@ -281,7 +281,7 @@ impl Kernels<'_> {
             writer.enclosed("gpuloom_end = min(gpuloom_end, (long)(", guard, "));\n")
         });
         writer.own(&format!("const long gpuloom_count = ({sign}(gpuloom_end - gpuloom_first) + gpuloom_step - 1) / gpuloom_step;\n"));
-        writer.own(each_share("gpuloom_count", self.target.is_cpu).as_str());
+        writer.own(each_share("gpuloom_count", self.target.style == Style::Cpu).as_str());
         writer.declarator(counting.index, true);
         writer.own(&format!(" = gpuloom_first {sign} gpuloom_n * gpuloom_step;\n"));
         writer.body(body);

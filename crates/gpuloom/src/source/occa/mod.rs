@@ -35,8 +35,18 @@ pub(crate) struct Target<'a> {
     pub operators: &'a [Operator],
     /// Parameters whose contents no kernel changes.
     pub tables: &'a [String],
-    /// A CPU takes a stretch of a loop for each work-group; a GPU's work-items take turns.
-    pub is_cpu: bool,
+    pub style: Style,
+}
+
+/// The kind of device that kernels are shaped for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// Each work-group is one work-item, which takes a stretch of a loop.
+    Cpu,
+    /// Work-items take turns.
+    Gpu,
+    /// A GPU whose float64 products can use `mma.m16n8k4`.
+    TensorCores,
 }
 
 type Named = (String, Option<Span>);

@@ -1,20 +1,16 @@
 //! `MATMUL_*`: an operator applied to each of a partition's elements.
 
-use super::effects;
+mod cpu;
+mod gpu;
+
 use super::emit::Writer;
-use super::kernels::{GROUP_ITEMS, each_share};
 use super::syntax::{Expression, Piece, Variable, after_bracket, arguments};
+use super::{Style, effects};
 use crate::data::Scalar;
 use crate::source::Space;
 use std::fmt::Write;
 
 const MOST_FUSED: usize = 4;
-/// Of a GPU's local memory, so that several groups fit on a unit.
-const TILE_BYTES: usize = 24 << 10;
-/// Sums that a GPU's work-item keeps in registers, and vectors of them that a CPU's does.
-const GPU_SUMS: usize = 24;
-const CPU_SUMS: usize = 24;
-const CPU_VECTOR_BYTES: usize = 64;
 
 /// A matrix that all partitions share, column by column.
 #[derive(Debug, Clone)]
@@ -173,7 +169,7 @@ pub(super) fn params(products: &[Product]) -> String {
 }
 
 /// The rest of a region's kernel.
-pub(super) fn write(writer: &mut Writer, products: &[Product], is_cpu: bool) {
+pub(super) fn write(writer: &mut Writer, products: &[Product], style: Style) {
     let first = &products[0];
     writer.enclosed("const long gpuloom_count =", &first.count, ";\n");
     writer.enclosed(
@@ -199,14 +195,16 @@ pub(super) fn write(writer: &mut Writer, products: &[Product], is_cpu: bool) {
         columns: first.operator.columns,
         sum: sum_type(first.operator.scalar, first.input.1),
     };
-    let text = match is_cpu {
-        true => shape.in_vectors(),
-        false => shape.in_tiles().unwrap_or_else(|| shape.entry_by_entry()),
+    let text = match style {
+        Style::Cpu => Some(shape.in_vectors()),
+        Style::Gpu => shape.in_tiles(),
+        Style::TensorCores => shape.on_tensor_cores().or_else(|| shape.in_tiles()),
     };
+    let text = text.unwrap_or_else(|| shape.entry_by_entry());
     writer.own(&text.replace('$', "gpuloom_"));
 }
 
-/// In the texts below, `$` starts a name of gpuloom's own.
+/// In the texts that it writes, `$` starts a name of gpuloom's own.
 struct Shape<'a> {
     products: &'a [Product],
     rows: usize,
@@ -222,129 +220,5 @@ impl Shape<'_> {
             .enumerate()
             .map(|(n, product)| line(n, if product.adds { "+=" } else { "=" }) + "\n")
             .collect()
-    }
-
-    /// For a GPU, if a column doesn't fit in local memory.
-    fn entry_by_entry(&self) -> String {
-        let (Shape { rows, columns, .. }, sum) = (self, self.sum.opencl_name());
-        let products = self.each(|n, sign| {
-            format!(
-                "{{ {sum} $sum = 0;\nfor (int $j = 0; $j < {columns}; $j++) \
-                 $sum += ({sum})$matrix{n}[$j * {rows}L + $n % {rows}] * $in[$n / {rows} * {columns} + $j];\n$out{n}[$n] {sign} $sum; }}"
-            )
-        });
-        format!("{}{products}}}\n", each_share(&format!("($count * {rows})"), false))
-    }
-
-    /// For a GPU. A group loads a tile of elements into local memory; a work-item then keeps one row's
-    /// sums for several of them. Neighbours read and write neighbouring numbers throughout.
-    fn in_tiles(&self) -> Option<String> {
-        let (Shape { rows, columns, .. }, sum) = (self, self.sum.opencl_name());
-        let fitting = TILE_BYTES / (columns * self.sum.size());
-        let teams = (GROUP_ITEMS / rows).clamp(1, fitting.max(1));
-        let each = (GPU_SUMS / self.products.len()).min(8).min(fitting / teams);
-        let (tile, workers) = (Some(teams * each).filter(|&tile| tile > 0)?, teams * rows);
-        let declare = self.each(|n, _| format!("{sum} $sums{n}[{each}] = {{0}};"));
-        let load =
-            self.each(|n, _| format!("const {sum} $entry{n} = $matrix{n}[$j * {rows} + $row];"));
-        let add = self.each(|n, _| format!("$sums{n}[$e] += $entry{n} * $value;"));
-        let store = self.each(|n, sign| {
-            format!("$out{n}[($start + $e * {teams}) * {rows} + $w] {sign} $sums{n}[$e];")
-        });
-        Some(format!(
-            "__local {sum} $tile[{tile} * {columns}];
-for (long $start = $part * {tile}; $start < $count; $start += $parts * {tile}) {{
-const int $held = min($count - $start, {tile}L);
-for (int $i = get_local_id(0); $i < {tile} * {columns}; $i += {GROUP_ITEMS})
-    $tile[$i] = $i < $held * {columns} ? $in[$start * {columns} + $i] : 0;
-barrier(CLK_LOCAL_MEM_FENCE);
-for (int $w = get_local_id(0); $w < {workers}; $w += {GROUP_ITEMS}) {{
-const int $team = $w / {rows}, $row = $w % {rows};
-{declare}for (int $j = 0; $j < {columns}; $j++) {{
-{load}#pragma unroll
-for (int $e = 0; $e < {each}; $e++) {{
-const {sum} $value = $tile[($e * {teams} + $team) * {columns} + $j];
-{add}}} }}
-#pragma unroll
-for (int $e = 0; $e < {each}; $e++) if ($e * {teams} + $team < $held) {{
-{store}}} }}
-barrier(CLK_LOCAL_MEM_FENCE);
-}}
-"
-        ))
-    }
-
-    /// For a CPU: vectors run along the rows, and a block of them serves several elements at once.
-    fn in_vectors(&self) -> String {
-        let lanes = (CPU_VECTOR_BYTES / self.sum.size()).min(1 << self.rows.ilog2());
-        // The last vector overlaps the one before, so both are in one block, which loads before it stores.
-        let starts: Vec<usize> = (0..self.rows.div_ceil(lanes))
-            .map(|index| (index * lanes).min(self.rows - lanes))
-            .collect();
-        let mut blocks: Vec<&[usize]> =
-            starts.rchunks(starts.len().div_ceil(starts.len().div_ceil(4))).collect();
-        blocks.reverse();
-        let at_once = (CPU_SUMS / blocks.iter().map(|block| block.len()).max().unwrap_or(1)).min(8);
-        let elements = |count: usize| {
-            let all =
-                (0..self.products.len()).flat_map(|n| blocks.iter().map(move |block| (n, block)));
-            all.map(|(n, block)| self.block(n, block, lanes, count)).collect::<String>()
-        };
-        format!(
-            "long $e = $count * $part / $parts;\nconst long $last = $count * ($part + 1) / $parts;\n\
-             for (; $e + {at_once} <= $last; $e += {at_once}) {{\n{}}}\nfor (; $e < $last; $e++) {{\n{}}}\n",
-            elements(at_once),
-            elements(1)
-        )
-    }
-
-    /// Product `n`'s rows from each of `starts`, for `count` elements from `$e`.
-    fn block(&self, n: usize, starts: &[usize], lanes: usize, count: usize) -> String {
-        let (Shape { rows, columns, .. }, product) = (self, &self.products[n]);
-        let width = if lanes == 1 { String::new() } else { lanes.to_string() };
-        let [sum, out] =
-            [self.sum, product.output.1].map(|scalar| format!("{}{width}", scalar.opencl_name()));
-        let load = |pointer: &str| {
-            if lanes == 1 { format!("*({pointer})") } else { format!("vload{lanes}(0, {pointer})") }
-        };
-        let all = || (0..count).flat_map(|e| starts.iter().map(move |&start| (e, start)));
-        let target = |e, start| format!("$out{n} + ($e + {e}) * {rows} + {start}");
-        let mut text = String::from("{\n");
-        all().for_each(|(e, start)| _ = writeln!(text, "{sum} $s{e}_{start} = 0;"));
-        let _ = writeln!(text, "for (int $j = 0; $j < {columns}; $j++) {{");
-        for start in starts {
-            let _ = writeln!(
-                text,
-                "const {sum} $m{start} = convert_{sum}({});",
-                load(&format!("$matrix{n} + $j * {rows} + {start}"))
-            );
-        }
-        let scalar = self.sum.opencl_name();
-        all().for_each(|(e, start)| {
-            _ = writeln!(
-                text,
-                "$s{e}_{start} += $m{start} * ({scalar})$in[($e + {e}) * {columns} + $j];"
-            )
-        });
-        text += "}\n";
-        for (e, start) in all() {
-            let wider = format!("{}{width}", sum_type(self.sum, product.output.1).opencl_name());
-            let added = format!(
-                "convert_{wider}($s{e}_{start}) + convert_{wider}({})",
-                load(&target(e, start))
-            );
-            let _ = writeln!(
-                text,
-                "const {out} $r{e}_{start} = convert_{out}({});",
-                if product.adds { added } else { format!("$s{e}_{start}") }
-            );
-        }
-        for (e, start) in all() {
-            let _ = match lanes {
-                1 => writeln!(text, "*({}) = $r{e}_{start};", target(e, start)),
-                _ => writeln!(text, "vstore{lanes}($r{e}_{start}, 0, {});", target(e, start)),
-            };
-        }
-        text + "}\n"
     }
 }
