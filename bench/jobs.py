@@ -87,7 +87,7 @@ def dg_inputs(nodes: int, dtype: str) -> tuple[Floats, Floats]:
 
 
 def dg_rows(job: Callable[[int, str], Entries]) -> list[Callable[[int], Entries]]:
-    """A contender's `dg_f64` and `dg_f32`, whose results have a row for each operator and element."""
+    """A contender's `dg_f64` and `dg_f32`, whose results are by operator and element."""
     return [lambda nodes: job(nodes, "f8"), lambda nodes: job(nodes, "f4")]
 
 

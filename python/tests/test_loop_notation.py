@@ -9,13 +9,16 @@ import pytest
 import gpuloom as loom
 
 
+EACH = "for (int e = 0; e < K[p]; ++e; @inner)"
+
+
 @pytest.fixture(params=["auto", "gpu"], autouse=True)
 def form(request, monkeypatch):
     monkeypatch.setenv("GPULOOM_RUNNER", request.param)
 
 
 def run(source, sizes, in_order=False, n=3):
-    """Runs `f` twice, over A, B and C with a value for each element and T with one for each part."""
+    """Runs `f` twice, over A, B and C with a value for each element."""
     rng = np.random.default_rng(0)
     arrays = {name: rng.integers(0, 99, sum(sizes), dtype=np.uint32) for name in "ABC"}
     matrix = np.array([[3]], np.uint32)
@@ -72,9 +75,10 @@ class Writer:
             [
                 f"for (int e = 0; e < K[p]; ++e; @inner) {store}",
                 f"for (int e = 0; e < KpartMax; e++; @inner) if (e < K[p]) {{ {store} }}",
-                f"for (int e = 0; e < KpartMax; e++; @inner) {{ if (e >= K[p]) continue; {store} }}",
+                f"for (int e = 0; e < KpartMax; e++; @inner){{ if (e >= K[p]) continue; {store} }}",
                 f"for (int e = K[p] - 1; e >= 0; e -= 2; @inner) {store}",
-                f"for (int e = 1; e <= min((long)({pick(known)} % 9u), K[p] - 1); e += 3; @inner) {store}",
+                f"for (int e = 1; e <= min((long)({pick(known)} % 9u), K[p] - 1); e += 3; @inner)"
+                + store,
                 f"MATMUL_{pick(['M', 'ADD_M'])}({other}, {to}, K[p]);",
             ]
         )
@@ -102,7 +106,8 @@ class Writer:
                 text += f"for (int {new} = 0; {new} < {bound}; {new}++) {body}"
             else:
                 body = self.block(known, depth + 1)
-                text += f"{{ int {new} = {value} % 4u; while ({new}-- > 0) {{ {body} if (s % 7u == 0) break; }} }}"
+                loop = f"while ({new}-- > 0) {{ {body} if (s % 7u == 0) break; }}"
+                text += f"{{ int {new} = {value} % 4u; {loop} }}"
             text += "\n"
         return f"{{ {text} }}"
 
@@ -123,10 +128,46 @@ def test_random_kernels_mean_what_their_loops_do_in_order(seed):
         ("if (K[p]) for (int e = 1; e < K[p]; ++e; @inner) b[0] += a[e];", "one place"),
         ("for (int e = 0; e < K[p]; ++e; @inner) { if (a[e] > 95) break; b[e] = 1; }", "`break`"),
         ("for (int e = 1; e < K[p]; e *= 2; @inner) b[e] = e;", "count"),
+        (f"{EACH} if (K[p] > 2) for (int i = 0; i < 3; i++) b[i] += a[e];", "one place"),
+        (f"{EACH} b[a[e] % K[p]] += 1;", "may update"),
+        (f"{EACH} {{ const int half_e = e / 2; b[half_e] += a[e]; }}", "may update"),
+        (f"{EACH} if (e > 0) a[e] += a[e - 1];", "neighbouring"),
+        (f"{EACH} A_PART(2)[e] = b[e]; {EACH} c[e] = A_PART(2)[e];", "one place"),
+        ("MATMUL_M(a, B_PART(2), K[p]); MATMUL_M(B_PART(2), c, K[p]);", "one place"),
     ],
 )
 def test_a_loop_whose_rounds_depend_on_each_other_runs_in_order(body, why):
     assert why in check(kernel(body))
+
+
+@pytest.mark.parametrize(
+    ("body", "launches"),
+    [
+        (f"{EACH} {{ const int row = e / 4, i = e % 4; b[4 * row + i] += a[e]; }}", 1),
+        (f"{EACH} {{ uint* to = b + e; uint own[2]; own[0] = a[e]; *to += own[0]; }}", 1),
+        (f"{EACH.replace('inner', 'outer')} for (int i = 0; i < 1; ++i; @inner) b[e + i] = e;", 1),
+        ("for (int e = 0; e < K[p]; ++e) for (int i = 0; i < 1; ++i; @inner) b[e + i] = e;", 1),
+        ("for (int e = 0; e < K[p]; ++e) MATMUL_M(a + e, b + e, 1);", 1),
+        (f"uint t[KpartMax]; {EACH} t[e] = a[e]; {EACH} a[e] = t[K[p] - 1 - e];", 2),
+        ("uint t[KpartMax]; MATMUL_M(a, t, K[p]); MATMUL_ADD_M(t, b, K[p]);", 2),
+    ],
+)
+def test_common_shapes_take_few_launches(body, launches):
+    assert len(check(kernel(body)).splitlines()) == launches
+
+
+def test_a_partitions_own_array_may_be_larger_than_any_stack():
+    body = f"uint t[KpartMax]; {EACH} t[e] = a[e]; {EACH} b[e] = t[K[p] - 1 - e];"
+    (a, b, _), _ = run(kernel(body), [3_000_000])
+    np.testing.assert_array_equal(b, a[::-1])
+
+
+def test_names_of_plain_c_work():
+    source = "uint sign(uint x) { return x + 1; }" + kernel(
+        f"uint* __restrict__ to = b; {EACH} to[e] = sign((int64_t)sqrtf(a[e] * a[e] + 0.5));"
+    )
+    (a, b, _), _ = run(source, [9])
+    np.testing.assert_array_equal(b, a + 1)
 
 
 def test_code_around_the_outer_loops_runs_once():
@@ -152,7 +193,7 @@ def test_pointers_get_the_address_space_of_what_they_point_at():
     source = """
         typedef struct { uint x, y; } Pair;
         const uint TABLE[2] = {10, 20};
-        static inline uint sum(const uint* v, int n) { uint s = 0; while (n--) s += *v++; return s; }
+        static uint sum(const uint* v, int n) { uint s = 0; while (n--) s += *v++; return s; }
         @kernel void f(ARGS) {
           for (int p = 0; p < NPART; ++p; @outer) {
             @restrict const uint *a = A_PART(p), *none = 0;

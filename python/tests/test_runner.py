@@ -231,3 +231,36 @@ def test_a_value_that_does_not_convert_leaves_every_partition_alone():
         r.copy_to_device("U")
     r.copy_from_device("U")
     assert list(np.concatenate(parts)) == [1] * 5
+
+
+def test_a_refused_copy_of_several_bindings_changes_none():
+    x, y, z = np.ones(3), np.ones(3), np.ones(3, np.float32)
+    with loom.Runner([2, 1]) as r:
+        r.define_bindings(
+            loom.InOut("X").bind(x),
+            loom.InOut("Y").bind(y).convert("f4"),
+            loom.InOut("Z").bind(z).convert("f8"),
+        )
+        r.allocate_device()
+        x[:], y[2] = 5, 1e300
+        with pytest.raises(loom.ArgumentError, match="`Y`"):
+            r.execute_copy(r.configure_copy(r.param("X").copy_to(), r.param("Y").copy_to()))
+        config = r.configure_kernel("f", r.param("X").copy_back(), r.param("Z").copy_back())
+        r.build_kernel(f"kernel void f({config.opencl_signature}) {{ *Z_PART(1) = 1e300; }}", "f")
+        with pytest.raises(loom.ArgumentError, match="`Z`"):
+            r.execute_kernel("f", global_size=1)
+        assert x.tolist() == [5] * 3
+        r.copy_from_device("X")
+        assert x.tolist() == [1] * 3
+
+
+def test_a_static_operator_may_hold_numbers_that_are_not_finite():
+    matrix, out = np.array([[np.nan, -np.inf, np.inf]]), np.zeros(3)
+    with loom.Runner([1]) as r:
+        r.define_bindings(loom.Input("M").bind(matrix).static(), loom.Output("V").bind(out))
+        r.allocate_device()
+        signature = r.configure_kernel("f", r.param("V").copy_back()).opencl_signature
+        body = "V_global[get_global_id(0)] = M[get_global_id(0)][0];"
+        r.build_kernel(f"kernel void f({signature}) {{ {body} }}", "f")
+        r.execute_kernel("f", global_size=3)
+    np.testing.assert_array_equal(out, matrix[0])

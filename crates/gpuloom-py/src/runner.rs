@@ -63,23 +63,24 @@ impl Runner {
     }
 }
 
-/// A flat array of whole numbers, none negative.
-fn counts(object: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
+/// The whole numbers, none negative, of an array with at most `axes` axes, in C order.
+fn counts(object: &Bound<'_, PyAny>, axes: usize) -> PyResult<Vec<usize>> {
     let held = Borrowed::new(object)?;
     let view = held.host().ok_or_else(|| argument("it is not on the host"))?.view().or_raise()?;
-    match view.shape()[..] {
-        [0] => Ok(Vec::new()),
-        [_] if matches!(view.dtype(), DType::Scalar(scalar) if "iu".contains(scalar.kind())) => {
-            let numbers =
-                Array::copy_of(view).and_then(|array| array.to_vec::<u64>()).or_raise()?;
-            Ok(numbers.into_iter().map(|number| number as usize).collect())
-        }
-        _ => Err(argument(format!(
-            "expected a row of integers, but got {} of shape {}",
-            view.dtype(),
-            view.shape()
-        ))),
+    let (dtype, shape) = (view.dtype(), view.shape());
+    if shape.count() == 0 {
+        return Ok(Vec::new());
+    } else if !matches!(dtype, DType::Scalar(scalar) if "iu".contains(scalar.kind()))
+        || !(1..=axes).contains(&shape.len())
+    {
+        return Err(argument(format!(
+            "expected a row of integers, but got {dtype} of shape {shape}"
+        )));
     }
+    let numbers = Array::copy_of(view).and_then(|array| array.to_vec::<i64>()).or_raise()?;
+    let count =
+        |number: i64| number.try_into().map_err(|_| argument(format!("{number} is negative")));
+    numbers.into_iter().map(count).collect()
 }
 
 #[pymethods]
@@ -95,7 +96,7 @@ impl Runner {
         let (py, mut options) =
             (K.py(), RunnerOptions { device: values::device(device)?, ..<_>::default() });
         options.int_type = int_type.map_or(Ok(options.int_type), bindings::scalar_type)?;
-        let sizes = counts(K).map_err(|cause| about(py, "`K`", cause))?;
+        let sizes = counts(K, 1).map_err(|cause| about(py, "`K`", cause))?;
         Guarded::new(py, || {
             Ok(Phases { setup: Some(RunnerSetup::new(&sizes, options)?), allocated: None })
         })
@@ -226,9 +227,9 @@ impl Runner {
             let [from, sources, to, targets] = route?.extract::<[Bound<'_, PyAny>; 4]>()?;
             PyResult::Ok((
                 values::count(&from, "a partition")?,
-                counts(&sources)?,
+                counts(&sources, usize::MAX)?,
                 values::count(&to, "a partition")?,
-                counts(&targets)?,
+                counts(&targets, usize::MAX)?,
             ))
         };
         for route in routes.try_iter().map_err(|cause| about(py, "the routes", cause))? {

@@ -11,6 +11,7 @@ use crate::data::{
 use crate::error::{Error, Result};
 use crate::plan::{BufferId, Driver, Place, Resource, Typing};
 use std::ops::Range;
+use std::sync::Arc;
 
 impl Engine {
     /// Creates or replaces a buffer of zeros.
@@ -163,33 +164,64 @@ impl Engine {
         can_refuse: bool,
         send: &dyn Fn(&Link, &Memory, bool) -> Result<()>,
     ) -> Result<()> {
-        let driver = match is_whole && !self.is_exported(buffer) {
-            true => {
-                let driver = self.home_of(&self.resources[buffer]);
-                self.provide(buffer, Place::Device(driver))?;
-                self.carry_out(Vec::new(), buffer, Place::Device(driver)).map(|()| driver)?
-            }
-            false => self.bring_to_a_driver(buffer)?,
-        };
+        let driver = self.prepare_overwrite(buffer, is_whole)?;
         let link = self.links.get(driver)?;
-        let target = self.store.get(buffer, link.place())?;
         if can_refuse {
-            let mut draft =
-                link.allocate(range.len(), &|| format!("an upload to {}", self.describe(buffer)))?;
-            let mut result = send(link, &draft, true);
-            if result.is_ok() && is_whole && link.backend().shares_host_memory() {
-                draft = self.store.exchange(buffer, link.place(), draft);
-            } else {
-                // A GPU copies in no time, and keeping the address keeps its graphs valid.
-                result = result.and_then(|()| link.copy(&draft, target, range.start, range.len()));
-            }
-            link.release(draft);
-            result?;
-        } else {
-            send(link, target, false)?;
+            let draft = self.draft(buffer, link, range.len(), &|draft| send(link, draft, true))?;
+            return self.commit(buffer, driver, draft, range);
         }
+        send(link, self.store.get(buffer, link.place())?, false)?;
         self.resources[buffer].written_at(link.place());
         Ok(())
+    }
+
+    /// The driver in which the buffer is ready to be written to.
+    pub(super) fn prepare_overwrite(&mut self, buffer: BufferId, is_whole: bool) -> Result<Driver> {
+        if !is_whole || self.is_exported(buffer) {
+            return self.bring_to_a_driver(buffer);
+        }
+        let driver = self.home_of(&self.resources[buffer]);
+        self.provide(buffer, Place::Device(driver))?;
+        self.carry_out(Vec::new(), buffer, Place::Device(driver)).map(|()| driver)
+    }
+
+    pub(super) fn draft(
+        &self,
+        buffer: BufferId,
+        link: &Link,
+        bytes: usize,
+        fill: &dyn Fn(&Memory) -> Result<()>,
+    ) -> Result<Arc<Memory>> {
+        let draft = link.allocate(bytes, &|| format!("an upload to {}", self.describe(buffer)))?;
+        match fill(&draft) {
+            Ok(()) => Ok(draft),
+            Err(error) => {
+                link.release(draft);
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes `draft` the contents of a range of the buffer.
+    pub(super) fn commit(
+        &mut self,
+        buffer: BufferId,
+        driver: Driver,
+        mut draft: Arc<Memory>,
+        range: Range<usize>,
+    ) -> Result<()> {
+        let (link, mut result) = (self.links.get(driver)?, Ok(()));
+        if range.len() == self.resources[buffer].device_bytes()
+            && link.backend().shares_host_memory()
+        {
+            draft = self.store.exchange(buffer, link.place(), draft);
+        } else {
+            // A GPU copies in no time, and keeping the address keeps its graphs valid.
+            result =
+                link.copy(&draft, self.store.get(buffer, link.place())?, range.start, range.len());
+        }
+        link.release(draft);
+        result.map(|()| self.resources[buffer].written_at(link.place()))
     }
 
     /// A buffer from `offset` on: in its own shape if that is all of it, else flat.

@@ -8,6 +8,7 @@ use crate::data::{Array, ArrayView, ArrayViewMut, Conversion, DType, Layout, Sha
 use crate::error::{Error, Result};
 use crate::plan::BufferId;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The most that parts are gathered into; it stays in the cache.
 const BUNDLE_BYTES: usize = 1 << 20;
@@ -68,33 +69,79 @@ impl Engine {
         parts.iter().map(place).collect()
     }
 
-    /// What lies between parts may become zeros. After a refusal the buffer is as it was.
-    pub fn upload_parts(&mut self, name: &str, parts: &[Part], arrays: &[ArrayView]) -> Result<()> {
+    /// The buffer's next contents in memory of their own, if a value may be refused on its way.
+    pub fn draft_upload(
+        &self,
+        name: &str,
+        parts: &[Part],
+        arrays: &[ArrayView],
+    ) -> Result<Option<Arc<Memory>>> {
+        let Some(buffer) = parts.first().map(|_| self.resources.id(name)).transpose()? else {
+            return Ok(None);
+        };
+        let (all, resource) = (self.place(buffer, parts, Layout::new)?, &self.resources[buffer]);
+        let (link, bytes) = (self.links.get(self.home_of(resource))?, resource.device_bytes());
+        let fill = |draft: &Memory| {
+            link.zero(draft, 0, if covers(&all, bytes) { 0 } else { bytes })?;
+            bundles(&all).try_for_each(|(bundle, span)| send(link, draft, bundle, span, arrays))
+        };
+        let can_refuse = all.iter().any(|placed| placed.layout.can_refuse_upload());
+        can_refuse.then(|| self.draft(buffer, link, bytes, &fill)).transpose()
+    }
+
+    /// `draft` is from [`Self::draft_upload`]. What lies between parts may become zeros.
+    pub fn upload_parts(
+        &mut self,
+        name: &str,
+        parts: &[Part],
+        arrays: &[ArrayView],
+        draft: Option<Arc<Memory>>,
+    ) -> Result<()> {
         let Some(buffer) = parts.first().map(|_| self.resources.id(name)).transpose()? else {
             return Ok(());
         };
         let (all, bytes) =
             (self.place(buffer, parts, Layout::new)?, self.resources[buffer].device_bytes());
-        let is_whole = all.iter().map(|placed| placed.bytes.len()).sum::<usize>() == bytes;
-        let can_refuse = all.iter().any(|placed| placed.layout.can_refuse_upload());
-        self.overwrite(buffer, 0..bytes, is_whole, can_refuse, &|link, target, is_draft| {
-            if is_draft && !is_whole {
-                link.zero(target, 0, bytes)?;
-            }
+        if let Some(draft) = draft {
+            let driver = self.prepare_overwrite(buffer, true)?;
+            return self.commit(buffer, driver, draft, 0..bytes);
+        }
+        self.overwrite(buffer, 0..bytes, covers(&all, bytes), false, &|link, target, _| {
             bundles(&all).try_for_each(|(bundle, span)| send(link, target, bundle, span, arrays))
         })
     }
 
-    /// After a refusal the arrays are as they were.
-    pub fn download_parts(&mut self, name: &str, parts: &[Part], arrays: Arrays) -> Result<()> {
+    /// Each part as an array of its own, if a value may be refused on its way; else none.
+    pub fn draft_download(&mut self, name: &str, parts: &[Part]) -> Result<Vec<Array>> {
+        let Some(buffer) = parts.first().map(|_| self.resources.id(name)).transpose()? else {
+            return Ok(Vec::new());
+        };
+        let all = self.place(buffer, parts, Layout::for_reading)?;
+        if !all.iter().any(|placed| placed.layout.can_refuse_download()) {
+            return Ok(Vec::new());
+        }
+        self.wait_if_long()?;
+        let draft = |Placed { part: Part { strided, .. }, bytes, .. }: &Placed| {
+            let dense = Strided::dense(strided.dtype.native(), strided.shape.clone());
+            let element = &self.resources[buffer].layout.element;
+            let layout = Layout::for_reading(&dense.dtype, &dense.shape, element);
+            self.read_as(buffer, bytes.start, &layout.map_err(Error::argument)?, dense)
+        };
+        all.iter().map(draft).collect()
+    }
+
+    /// `drafts` are from [`Self::draft_download`].
+    pub fn download_parts(
+        &mut self,
+        name: &str,
+        parts: &[Part],
+        arrays: Arrays,
+        drafts: Vec<Array>,
+    ) -> Result<()> {
         let Some(buffer) = parts.first().map(|_| self.resources.id(name)).transpose()? else {
             return self.wait();
         };
         let all = self.place(buffer, parts, Layout::for_reading)?;
-        self.wait_if_long()?;
-        let driver = self.bring_to_a_driver(buffer)?;
-        let link = self.links.get(driver)?;
-        let source = self.store.get(buffer, link.place())?;
         let mut in_part =
             |placed: &Placed, fill: &mut dyn FnMut(&mut ArrayViewMut) -> Result<()>| {
                 arrays(placed.part.array, &mut |array| {
@@ -104,22 +151,15 @@ impl Engine {
                     })
                 })
             };
-        if all.iter().any(|placed| placed.layout.can_refuse_download()) {
-            let draft = |Placed { part: Part { strided, .. }, bytes, .. }: &Placed| {
-                let dense = Strided::dense(strided.dtype.native(), strided.shape.clone());
-                let layout = Layout::for_reading(
-                    &dense.dtype,
-                    &dense.shape,
-                    &self.resources[buffer].layout.element,
-                );
-                link.download_new(source, bytes.start, &layout.map_err(Error::argument)?, dense)
-            };
-            let drafts = all.iter().map(draft).collect::<Result<Vec<_>>>()?;
-            return all
-                .iter()
-                .zip(drafts)
+        if !drafts.is_empty() {
+            let mut each = all.iter().zip(drafts);
+            return each
                 .try_for_each(|(placed, draft)| in_part(placed, &mut |out| draft.copy_into(out)));
         }
+        self.wait_if_long()?;
+        let driver = self.bring_to_a_driver(buffer)?;
+        let link = self.links.get(driver)?;
+        let source = self.store.get(buffer, link.place())?;
         for (bundle, span) in bundles(&all) {
             if let [only] = bundle {
                 in_part(only, &mut |out| link.download(source, span.start, &only.layout, out))?;
@@ -142,6 +182,10 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+fn covers(all: &[Placed], bytes: usize) -> bool {
+    all.iter().map(|placed| placed.bytes.len()).sum::<usize>() == bytes
 }
 
 fn send(

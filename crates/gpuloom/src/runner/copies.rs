@@ -10,44 +10,50 @@ use crate::plan::{Resource, Typing};
 
 impl Runner<'_> {
     pub(super) fn copy_in(&mut self, config: &CopyConfig) -> Result<()> {
-        config
-            .0
-            .iter()
-            .filter(|usage| usage.copies_to)
-            .try_for_each(|usage| self.upload(&usage.name))
+        self.upload(config.0.iter().filter(|usage| usage.copies_to).map(|usage| &*usage.name))
     }
 
+    /// What may be refused is converted before any buffer changes.
+    pub(super) fn upload<'n>(&mut self, names: impl Iterator<Item = &'n str>) -> Result<()> {
+        let mut all = Vec::new();
+        for name in names {
+            let bound = &self.bindings[name];
+            let (parts, engine) = (parts(bound, &self.sizes)?, self.workspace.idle("copy")?);
+            let views: Vec<_> =
+                bound.arrays.iter().map(|array| array.view()).collect::<Result<_>>()?;
+            let draft = engine.draft_upload(&bound.buffer(), &parts, &views);
+            all.push((
+                bound.buffer(),
+                parts,
+                views,
+                draft.map_err(|error| about(name, "to", error))?,
+            ));
+        }
+        let engine = self.workspace.engine();
+        all.into_iter().try_for_each(|(buffer, parts, views, draft)| {
+            engine.upload_parts(&buffer, &parts, &views, draft)
+        })
+    }
+
+    /// What may be refused is converted before any array changes.
     pub(super) fn copy_out(&mut self, config: &CopyConfig) -> Result<()> {
-        config
-            .0
-            .iter()
-            .filter(|usage| usage.copies_back)
-            .try_for_each(|usage| self.download(&usage.name))
-    }
-
-    pub(super) fn upload(&mut self, name: &str) -> Result<()> {
-        let bound = &self.bindings[name];
-        let (parts, engine) = (parts(bound, &self.sizes)?, self.workspace.idle("copy")?);
-        let views: Vec<_> = bound.arrays.iter().map(|array| array.view()).collect::<Result<_>>()?;
-        engine
-            .upload_parts(&bound.buffer(), &parts, &views)
-            .map_err(|error| about(name, "to", error))
-    }
-
-    fn download(&mut self, name: &str) -> Result<()> {
-        let bound = &mut self.bindings[name];
-        let (parts, buffer) = (parts(bound, &self.sizes)?, bound.buffer());
-        let mut visit = |array: usize, fill: &mut dyn FnMut(ArrayViewMut) -> Result<()>| {
-            fill(
-                bound.arrays[array]
-                    .view_mut()
-                    .unwrap_or_else(|| Err(Error::argument("it is read-only")))?,
-            )
-        };
-        self.workspace
-            .idle("copy")?
-            .download_parts(&buffer, &parts, &mut visit)
-            .map_err(|error| about(name, "from", error))
+        let mut all = Vec::new();
+        for name in config.0.iter().filter(|usage| usage.copies_back).map(|usage| &*usage.name) {
+            let (bound, engine) = (&self.bindings[name], self.workspace.idle("copy")?);
+            let parts = parts(bound, &self.sizes)?;
+            let drafts = engine.draft_download(&bound.buffer(), &parts);
+            all.push((name, parts, drafts.map_err(|error| about(name, "from", error))?));
+        }
+        for (name, parts, drafts) in all {
+            let bound = &mut self.bindings[name];
+            let buffer = bound.buffer();
+            let mut visit = |array: usize, fill: &mut dyn FnMut(ArrayViewMut) -> Result<()>| {
+                let read_only = || Err(Error::argument(format!("`{name}` is read-only")));
+                fill(bound.arrays[array].view_mut().unwrap_or_else(read_only)?)
+            };
+            self.workspace.engine().download_parts(&buffer, &parts, &mut visit, drafts)?;
+        }
+        Ok(())
     }
 
     /// Makes a buffer of whole numbers. A loop that is being recorded may need one.

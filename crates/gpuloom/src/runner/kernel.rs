@@ -3,7 +3,7 @@
 use super::Runner;
 use super::config::KernelConfig;
 use super::layout::Form;
-use crate::data::{DType, Value, threads};
+use crate::data::{DType, Scalar, Value, threads};
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Faults, Result, choose};
 use crate::plan::{Action, Grid, Kernel, Operand, Params, Rounds, Step};
@@ -153,6 +153,9 @@ impl Runner<'_> {
             "typedef {} int_t;\n#define NPART {count}\n#define KpartMax {largest}\n",
             self.int_type.opencl_name()
         );
+        for scalar in Scalar::all().filter(|scalar| "iu".contains(scalar.kind())) {
+            let _ = writeln!(text, "typedef {} {}_t;", scalar.opencl_name(), scalar.numpy_name());
+        }
         for bound in self
             .bindings
             .values()
@@ -238,7 +241,7 @@ impl Runner<'_> {
         let (rows, name): (Vec<_>, _) =
             (rows.collect(), format!("gpuloom_groups {first} {step} {count} {is_cpu}"));
         if !self.workspace.contains(&name) {
-            self.table(&name, &rows, crate::Scalar::U32)?;
+            self.table(&name, &rows, Scalar::U32)?;
         }
         Ok((count, name, rows.len() / 3))
     }

@@ -116,13 +116,15 @@ fn check_settings(binding: &Binding, is_writable: bool) -> Result<(), Mismatch> 
     let faults = [
         (!is_identifier(name) || !name.is_ascii(), "its name is not an identifier of C"),
         (
-            is_bare && TAKEN_NAMES.contains(&&**name) || name.starts_with("gpuloom_"),
+            is_bare && (TAKEN_NAMES.contains(&&**name) || DType::from_opencl_name(name).is_some())
+                || name.starts_with("gpuloom_"),
             "kernels already have that name",
         ),
         (
-            is_scalar != binding.value.is_some() || is_scalar && has_arrays,
-            "a scalar, and nothing else, is bound to a number",
+            is_scalar && (binding.value.is_none() || has_arrays),
+            "a scalar needs a number for its first value",
         ),
+        (!is_scalar && binding.value.is_some(), "only a scalar is bound to a number"),
         (is_temp && has_arrays, "a temporary array has no host data"),
         (!is_temp && !is_scalar && !has_arrays, "it is bound to no array"),
         (is_temp != binding.size.is_some(), "a temporary array, and nothing else, has a `size`"),
@@ -204,6 +206,9 @@ fn literal(matrix: &ArrayView, scalar: Scalar) -> Result<String, Mismatch> {
             .encode(&dtype)
             .map_err(|why| format!("it is to be `{}`, but was {why}", scalar.opencl_name()))?;
         Ok(match (value, scalar) {
+            // Some drivers' `NAN` and `INFINITY` are no constants.
+            (&Value::Float(x), _) if x.is_nan() => "(0.0f / 0.0f)".into(),
+            (&Value::Float(x), _) if x.is_infinite() => format!("({:?}f / 0.0f)", x.signum()),
             (&Value::Float(x), Scalar::F32) => Snippet::from(x as f32).text().into(),
             (&Value::Float(x), _) => Snippet::from(x).text().into(),
             (_, Scalar::U64) => format!("{value}UL"),

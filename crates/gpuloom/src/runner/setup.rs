@@ -134,11 +134,8 @@ impl<'a> RunnerSetup<'a> {
             .bindings
             .values()
             .filter(|bound| matches!(bound.role, Role::Input | Role::InOut));
-        inputs
-            .map(|bound| bound.name.clone())
-            .collect::<Vec<_>>()
-            .iter()
-            .try_for_each(|name| runner.upload(name))?;
+        let inputs: Vec<_> = inputs.map(|bound| bound.name.clone()).collect();
+        inputs.iter().try_for_each(|name| runner.upload([&**name].into_iter()))?;
         // `K` comes last, as the sign that all is there.
         for (name, numbers) in tables.into_iter().chain([("K".into(), runner.sizes.clone())]) {
             runner.table(&name, &numbers, runner.int_type)?;

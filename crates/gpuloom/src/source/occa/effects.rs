@@ -49,7 +49,7 @@ fn is_step(piece: &Piece) -> bool {
 }
 
 /// Whether an operator at `at` has no left operand.
-fn is_unary(pieces: &[Piece], at: usize) -> bool {
+pub(super) fn is_unary(pieces: &[Piece], at: usize) -> bool {
     match at.checked_sub(1).map(|before| &pieces[before]) {
         None | Some(Piece::Cast { .. }) => true,
         Some(Piece::Token(token)) => token.kind == Kind::Symbol && !token.is(")") && !token.is("]"),
@@ -227,8 +227,8 @@ pub(super) fn reads_data(
     (0..pieces.len()).any(|at| looks_through(at) && (!is_plain[at] || is_after_bracket(at)))
 }
 
-/// The places that it assigns to, other than whole variables.
-pub(super) fn stores(pieces: &[Piece]) -> impl Iterator<Item = &[Piece]> {
+/// The places that it assigns to, other than whole variables, and whether their old values count.
+pub(super) fn stores(pieces: &[Piece]) -> impl Iterator<Item = (&[Piece], bool)> {
     let opener = |close: usize| {
         let mut depth = 0;
         (0..=close).rev().find(|&at| {
@@ -258,8 +258,11 @@ pub(super) fn stores(pieces: &[Piece]) -> impl Iterator<Item = &[Piece]> {
             .map_or(&[][..], |mention| &pieces[at + 1..at + 1 + mention.range.end]),
         false => place_before(at),
     };
-    let is_memory = |place: &&[Piece]| {
+    let is_memory = |(place, _): &(&[Piece], bool)| {
         place.iter().any(|piece| piece.is("[") || piece.is("*") || piece.is("->"))
     };
-    (0..pieces.len()).filter(|&at| is_assignment(&pieces[at])).map(place).filter(is_memory)
+    (0..pieces.len())
+        .filter(|&at| is_assignment(&pieces[at]))
+        .map(move |at| (place(at), !pieces[at].is("=")))
+        .filter(is_memory)
 }

@@ -1,6 +1,6 @@
 //! Writes statements out again, with address spaces, and with each token mapped to its origin.
 
-use super::effects::space_of;
+use super::effects::{infer_spaces, space_of};
 use super::parser::Unit;
 use super::split::{Life, Plan};
 use super::syntax::{Function, Piece, Statement, Variable, after_bracket, arguments, separated};
@@ -51,6 +51,7 @@ impl Writer<'_> {
     fn name(&self, index: usize) -> String {
         match self.life(index) {
             Life::Kept(level) => format!("gpuloom_frame{level}.{}", self.bare_name(index)),
+            Life::Stored(level) => format!("gpuloom_room{level}->{}", self.bare_name(index)),
             _ => self.bare_name(index),
         }
     }
@@ -93,7 +94,7 @@ impl Writer<'_> {
         let space = if variable.stars > 0 { variable.target } else { Some(variable.home) };
         space
             .into_iter()
-            .filter(|&space| space != Space::Private)
+            .filter(|&space| space != Space::Private && !variable.is_stored())
             .for_each(|space| self.own(&format!(" __{space}")));
         let is_dropped = |word: &&Token| {
             word.is("static")
@@ -282,7 +283,8 @@ impl Writer<'_> {
 
 fn callee_name((name, spaces): &(String, Vec<Option<u8>>)) -> String {
     let codes: String = spaces.iter().flatten().map(u8::to_string).collect();
-    if codes.is_empty() { name.clone() } else { format!("{name}_in_{codes}") }
+    // The name may also be that of one of OpenCL's own functions.
+    if codes.is_empty() { format!("{name}_") } else { format!("{name}_in_{codes}") }
 }
 
 /// The prototypes and the definitions of `callees`, and of all that they call.
@@ -296,9 +298,10 @@ pub(super) fn functions(unit: &Unit, mut callees: Callees) -> Result<[MappedText
         if !done.insert(name.clone()) {
             continue;
         }
-        let function = unit.function(&callee.0, &|position| {
+        let mut function = unit.function(&callee.0, &|position| {
             space_at(position).map_or(Space::Global, |code| SPACES[usize::from(code)])
         })?;
+        infer_spaces(&mut function);
         let (variables, callees) = (&function.variables[..], &mut callees);
         Writer { unit, variables, plan: None, out: &mut prototypes, callees }
             .head(&function, &name);

@@ -59,9 +59,9 @@ pub(super) fn write(unit: &Unit, plan: &Plan, target: &Target, pragmas: &str) ->
         .collect();
     let mut text = MappedText::default();
     text.push_own(pragmas);
-    target.operators.iter().for_each(|operator| {
-        text.push_own(&operator.preamble(&|name| words.iter().any(|word| word.is(name))))
-    });
+    let mentions = |name: &str| words.iter().any(|word| word.is(name));
+    text.push_own(&float_functions(&mentions));
+    target.operators.iter().for_each(|operator| text.push_own(&operator.preamble(&mentions)));
     text.append(types);
     let types = text.text().into();
     [prototypes, definitions, code].into_iter().for_each(|part| text.append(part));
@@ -72,23 +72,40 @@ fn has_frame(plan: &Plan, level: usize) -> bool {
     plan.levels[level].needs_control && !plan.levels[level].due.is_empty()
 }
 
+/// Whether a level has memory: for a frame, or for arrays.
+fn has_room(plan: &Plan, level: usize) -> bool {
+    has_frame(plan, level) || plan.lives.contains(&Life::Stored(level))
+}
+
 fn frame_types(writer: &mut Writer, plan: &Plan) -> Vec<String> {
     let levels = (0..plan.levels.len())
-        .filter(|_| (0..plan.levels.len()).any(|level| has_frame(plan, level)));
+        .filter(|_| (0..plan.levels.len()).any(|level| has_room(plan, level)));
     let declare = |level: usize| {
-        writer.own("typedef struct {\n int gpuloom_at;\n");
-        for &index in plan.levels[level]
-            .variables
-            .iter()
-            .filter(|&&index| plan.lives[index] != Life::Repeated)
-        {
-            writer.declarator(index, false);
-            writer.own(";\n");
+        for (name, first, life) in [
+            ("Frame", "int gpuloom_at".into(), Life::Kept(level)),
+            ("Room", format!("gpuloom_Frame{level} gpuloom_frame"), Life::Stored(level)),
+        ] {
+            writer.own(&format!("typedef struct {{\n{first};\n"));
+            for &index in plan.levels[level].variables.iter().filter(|&&v| plan.lives[v] == life) {
+                writer.declarator(index, false);
+                writer.own(";\n");
+            }
+            writer.own(&format!("}} gpuloom_{name}{level};\n"));
         }
-        writer.own(&format!("}} gpuloom_Frame{level};\n"));
-        format!("gpuloom_Frame{level}")
+        format!("gpuloom_Room{level}")
     };
     levels.map(declare).collect()
+}
+
+/// C's functions for `float`, which OpenCL has under the names of those for `double`.
+fn float_functions(mentions: &dyn Fn(&str) -> bool) -> String {
+    const UNARY: &str = "acos asin atan cbrt ceil cos cosh erf exp fabs floor log log10 log2 round sin sinh sqrt tan tanh";
+    let unary = UNARY.split(' ').map(|name| (name, "x", "(float)(x)"));
+    let binary = ["atan2", "copysign", "fmax", "fmin", "fmod", "hypot", "pow"];
+    (unary.chain(binary.map(|name| (name, "x, y", "(float)(x), (float)(y)"))))
+        .filter(|(name, ..)| mentions(&format!("{name}f")))
+        .map(|(name, params, arguments)| format!("#define {name}f({params}) {name}({arguments})\n"))
+        .collect()
 }
 
 struct Kernels<'a> {
@@ -163,7 +180,7 @@ impl Kernels<'_> {
         let frames: Vec<_> = [0, level]
             .into_iter()
             .take(1 + level.min(1))
-            .filter(|&level| has_frame(plan, level))
+            .filter(|&level| has_room(plan, level))
             .collect();
         let buffers =
             frames.iter().map(|&level| format!("__global void *gpuloom_frames{}", level.min(1)));
@@ -182,11 +199,11 @@ impl Kernels<'_> {
             false => "const long gpuloom_round = get_global_id(0);\n",
         });
         for level in frames {
-            let (frame, (buffer, index)) = (
-                format!("gpuloom_Frame{level}"),
-                if level == 0 { (0, "0") } else { (1, "gpuloom_round") },
-            );
-            writer.own(&format!("__global {frame} *gpuloom_home{level} = (__global {frame} *)gpuloom_frames{buffer} + {index};\n"));
+            let (buffer, index) = if level == 0 { (0, "0") } else { (1, "gpuloom_round") };
+            writer.own(&format!(
+                "__global gpuloom_Room{level} *gpuloom_room{level} = (__global gpuloom_Room{level} *)gpuloom_frames{buffer} + {index};\n\
+                 __global gpuloom_Frame{level} *gpuloom_home{level} = &gpuloom_room{level}->gpuloom_frame;\n"
+            ));
         }
         if let Some((region, index, slots)) = plan.levels[level].outer {
             self.enter(region, 0);

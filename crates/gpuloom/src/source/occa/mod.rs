@@ -6,6 +6,7 @@
 //! it is launched again. The code around the `@outer` loops is treated in the same way. Code that
 //! only names things, as most does, is repeated in each region instead, and needs no control kernel.
 
+mod dependence;
 mod effects;
 mod emit;
 mod kernels;
@@ -134,7 +135,9 @@ impl Read {
     /// under the user's own names.
     pub fn in_order(&self, target: &Target) -> Result<InOrder> {
         let unit = self.unit(target)?;
-        let plan = split::unsplit(unit.kernel(target.kernel)?);
+        let mut kernel = unit.kernel(target.kernel)?;
+        effects::infer_spaces(&mut kernel);
+        let plan = split::unsplit(kernel);
         Ok(InOrder {
             name: self.name.clone(),
             text: kernels::write(&unit, &plan, target, &self.pragmas())?.text,

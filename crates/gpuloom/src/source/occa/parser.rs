@@ -1,7 +1,6 @@
 //! Reads as much of C as it takes to move statements about. The compiler checks the rest.
 
 use super::Operator;
-use super::effects;
 use super::syntax::{
     Expression, Function, Loop, Mark, Piece, Statement, Variable, after_bracket, outside, separated,
 };
@@ -118,10 +117,27 @@ impl<'a> Unit<'a> {
 
     pub fn kernel(&self, name: &str) -> Result<Function> {
         match self.functions.contains_key(name) {
+            true if self.functions[name]
+                .0
+                .iter()
+                .any(|word| word.is("kernel") || word.is("__kernel")) =>
+            {
+                let message =
+                    "a kernel in plain OpenCL C can't share a source with OCCA's notation";
+                Err(self.fault(&self.functions[name].0[0], message))
+            }
             true => self.function(name, &|_| Space::Global),
             false => Err(Error::argument(format!("the source has no kernel `{name}`"))
                 .suggest(name, self.functions.keys())),
         }
+    }
+
+    /// Whether a function has a marked loop or a product.
+    pub fn has_marks(&self, name: &str) -> bool {
+        let is_mark = |pair: &[Token]| {
+            pair[0].is("@") && pair[1].is("inner") || pair[0].text.starts_with("MATMUL_")
+        };
+        self.functions.get(name).is_some_and(|(_, body)| body.windows(2).any(is_mark))
     }
 
     /// `space_of` gives the address space for each parameter, by position, that states none.
@@ -145,14 +161,12 @@ impl<'a> Unit<'a> {
             }
         }
         let body = parser.statement(0)?;
-        let mut function = Function {
+        Ok(Function {
             name: head[name_at].clone(),
             result: head[..name_at].into(),
             variables: parser.variables,
             body,
-        };
-        effects::infer_spaces(&mut function);
-        Ok(function)
+        })
     }
 
     /// The number type that a word stands for, if it names a type at all.
@@ -173,7 +187,11 @@ fn name_of(head: &[Token]) -> Option<usize> {
 
 /// Leaving `@restrict` out can't change a result.
 fn without_attributes(tokens: &[Token]) -> Vec<Token> {
-    let is_attribute = |at: usize| tokens[at].is("@") || at > 0 && tokens[at - 1].is("@");
+    let is_attribute = |at: usize| {
+        tokens[at].is("@")
+            || at > 0 && tokens[at - 1].is("@")
+            || tokens[at].text.starts_with("__restrict")
+    };
     (0..tokens.len()).filter(|&at| !is_attribute(at)).map(|at| tokens[at].clone()).collect()
 }
 

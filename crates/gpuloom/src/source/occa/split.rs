@@ -1,15 +1,17 @@
 //! Finds the regions of a kernel, the order in which they are due, and what each variable needs.
 
-use super::Target;
 use super::effects::{self, mentions};
 use super::matmul::{self, Product};
 use super::parser::Unit;
-use super::syntax::{Expression, Function, Loop, Mark, Piece, Statement, outside};
+use super::syntax::{Expression, Function, Loop, Mark, Piece, Statement, Variable, outside};
+use super::{Target, dependence};
 use crate::error::Result;
 use crate::source::Space;
 use crate::source::expression::evaluate;
 
 const MOST_SLOTS: usize = 1 << 26;
+/// So few take less time in order than a launch does.
+const FEW_ROUNDS: usize = 64;
 /// Of the text of a bound whose constants are spelt out.
 const LONGEST_BOUND: usize = 4096;
 
@@ -22,6 +24,8 @@ pub(super) enum Life {
     Repeated,
     /// In the frame of this level.
     Kept(usize),
+    /// An array, which may be large, so that it is used where it lies: beside this level's frame.
+    Stored(usize),
 }
 
 /// A loop that counts: `index` goes from `first`, by `step`, for as long as it is short of `bound`.
@@ -155,7 +159,32 @@ pub(super) fn unsplit(function: Function) -> Plan {
     }
 }
 
-pub(super) fn split(unit: &Unit, function: Function, target: &Target) -> Result<Plan> {
+/// Moves the arrays that the rounds of `@inner` loops may share into global memory.
+fn store_shared_arrays(function: &mut Function) {
+    fn visit(statement: &Statement, is_in_outer: bool, variables: &mut [Variable]) {
+        let mark = if let Statement::For(each) = statement { each.mark } else { None };
+        if let Statement::Declare(all) = statement {
+            for &index in all {
+                let Variable { dimensions, value, stars, home, .. } = &mut variables[index];
+                if !dimensions.is_empty()
+                    && value.is_none()
+                    && *stars == 0
+                    && *home == Space::Private
+                {
+                    *home = Space::Global;
+                }
+            }
+        } else if mark.is_none() || mark == Some(Mark::Outer) && !is_in_outer {
+            let is_in_outer = is_in_outer || mark.is_some();
+            statement.children().into_iter().for_each(|child| visit(child, is_in_outer, variables));
+        }
+    }
+    visit(&function.body, false, &mut function.variables);
+}
+
+pub(super) fn split(unit: &Unit, mut function: Function, target: &Target) -> Result<Plan> {
+    store_shared_arrays(&mut function);
+    effects::infer_spaces(&mut function);
     let (mut stray, changes) = (None, effects::changes(&function.body, &function.variables));
     function.body.walk(&mut |statement| match statement {
         Statement::For(each) if each.mark.is_some() => {
@@ -173,8 +202,15 @@ pub(super) fn split(unit: &Unit, function: Function, target: &Target) -> Result<
         .zip(&changes)
         .map(|(v, changes)| !changes && (v.is_param || v.home != Space::Private))
         .collect();
-    let mut splitter =
-        Splitter { unit, target, plan: unsplit(function), changes, is_fixed, scope: Vec::new() };
+    let mut splitter = Splitter {
+        unit,
+        target,
+        plan: unsplit(function),
+        changes,
+        is_fixed,
+        scope: Vec::new(),
+        is_in_open_loop: false,
+    };
     splitter.level(0)?;
     Ok(splitter.plan)
 }
@@ -187,18 +223,29 @@ struct Splitter<'a> {
     changes: Vec<bool>,
     is_fixed: Vec<bool>,
     scope: Vec<usize>,
+    /// Within a loop whose end only the device knows, so that each round costs a wait.
+    is_in_open_loop: bool,
 }
 
 impl Splitter<'_> {
     fn level(&mut self, level: usize) -> Result<()> {
         let mut body =
             std::mem::replace(&mut self.plan.levels[level].body, Statement::Block(Vec::new()));
+        let is_in_open_loop = std::mem::take(&mut self.is_in_open_loop);
         match self.obstacle(&body, level) {
             Some(why) => self.plan.notes.push(format!(
                 "{} runs in order, because {why}",
                 if level == 0 { "the kernel" } else { "each partition" }
             )),
             None => self.plan.levels[level].due = self.statement(&mut body, level)?,
+        }
+        self.is_in_open_loop = is_in_open_loop;
+        self.note_callees(&body);
+        for array in
+            body.declared().into_iter().filter(|&v| self.plan.function.variables[v].is_stored())
+        {
+            self.plan.lives[array] = Life::Stored(level);
+            self.plan.levels[level].variables.push(array);
         }
         let mut only_names = true;
         body.walk(&mut |statement| {
@@ -228,11 +275,14 @@ impl Splitter<'_> {
                 Statement::Jump(word, _) if word.is("goto") => Some("it has a `goto`".into()),
                 Statement::Opaque(_) => Some("it declares a type, or a pointer to an array".into()),
                 Statement::Declare(all) => (all.iter().map(|&index| &variables[index]))
-                    .find(|v| v.stars > 0 && v.target == Some(Space::Private) || v.home != Space::Private)
+                    .find(|v| {
+                        v.stars > 0 && v.target == Some(Space::Private)
+                            || v.home != Space::Private && !v.is_stored()
+                    })
                     .map(|variable| format!("`{}` can't outlast a launch", variable.name.text)),
                 _ => None,
             });
-            !matches!(statement, Statement::For(each) if each.mark == Some(if level == 0 { Mark::Outer } else { Mark::Inner }))
+            !matches!(statement, Statement::For(each) if self.is_spread(each, level))
         });
         why.or(changed_param.map(|(param, _)| format!("it assigns `{}`", param.name.text)))
     }
@@ -259,7 +309,9 @@ impl Splitter<'_> {
             );
         let due = match statement {
             Statement::Declare(all) => {
-                for &variable in &*all {
+                for &variable in
+                    all.iter().filter(|&&v| !self.plan.function.variables[v].is_stored())
+                {
                     self.is_fixed[variable] = self.can_be_repeated(variable);
                     self.scope.push(variable);
                 }
@@ -276,18 +328,15 @@ impl Splitter<'_> {
                 due
             }
             // What stands in a marked loop that has to run in order is part of that.
-            Statement::For(each)
-                if each.mark == Some(Mark::Inner) || level == 0 && each.mark.is_some() =>
-            {
-                Vec::new()
-            }
+            Statement::For(each) if self.is_spread(each, level) => Vec::new(),
             Statement::For(each) => {
                 self.statement(&mut each.start, level)?;
                 let trips = self.counting(each).and_then(|counting| self.trips(&counting));
-                looped(trips, self.statement(&mut each.body, level)?)
+                let due = self.loop_body(&mut each.body, level, trips.is_none())?;
+                looped(trips, due)
             }
             Statement::While(_, body) | Statement::Do(body, _) => {
-                looped(None, self.statement(body, level)?)
+                looped(None, self.loop_body(body, level, true)?)
             }
             Statement::Switch(_, body) => self.statement(body, level)?,
             _ => Vec::new(),
@@ -298,6 +347,19 @@ impl Splitter<'_> {
             self.plan.levels[level].variables.push(variable);
         }
         Ok(due)
+    }
+
+    fn loop_body(&mut self, body: &mut Statement, level: usize, is_open: bool) -> Result<Vec<Due>> {
+        let before = self.is_in_open_loop;
+        self.is_in_open_loop |= is_open;
+        let due = self.statement(body, level);
+        self.is_in_open_loop = before;
+        due
+    }
+
+    /// An `@outer` loop within another is treated as an `@inner` one.
+    fn is_spread(&self, each: &Loop, level: usize) -> bool {
+        each.mark.is_some() && (level == 0 || self.is_worth_spreading(each))
     }
 
     fn block(&mut self, all: &mut [Statement], level: usize) -> Result<Vec<Due>> {
@@ -345,16 +407,19 @@ impl Splitter<'_> {
     fn product(&self, statement: &Statement, level: usize) -> Option<Product> {
         let Statement::Evaluate(call) = statement else { return None };
         Product::read(call, &self.plan.function.variables, &self.changes, self.target.operators)
-            .filter(|_| level > 0)
+            .filter(|product| {
+                let is_short = || {
+                    self.plan
+                        .constant(&product.count)
+                        .is_some_and(|count| count <= FEW_ROUNDS as i128)
+                };
+                level > 0 && !(self.is_in_open_loop && is_short())
+            })
     }
 
     fn region(&mut self, statement: &Statement, level: usize) -> Result<Option<Work>> {
         let each = match statement {
-            Statement::For(each)
-                if each.mark == Some(if level == 0 { Mark::Outer } else { Mark::Inner }) =>
-            {
-                each
-            }
+            Statement::For(each) if self.is_spread(each, level) => each,
             _ => {
                 return Ok(self
                     .product(statement, level)
@@ -364,8 +429,9 @@ impl Splitter<'_> {
         let counting = match self
             .counting(each)
             .ok_or("it doesn't count in the plain way".into())
-            .and_then(|c| self.independence(each).map(|()| c))
-        {
+            .and_then(|c| {
+                dependence::check(each, c.index, &self.plan.function.variables).map(|()| c)
+            }) {
             Ok(counting) => counting,
             Err(why) => {
                 let line =
@@ -467,29 +533,37 @@ impl Splitter<'_> {
         ]))
     }
 
-    /// The error says why the loop's rounds surely depend on one another.
-    fn independence(&self, each: &Loop) -> Result<(), String> {
-        let variables = &self.plan.function.variables;
-        let mut is_own = vec![false; variables.len()];
-        each.start
-            .declared()
-            .into_iter()
-            .chain(each.body.declared())
-            .for_each(|own| is_own[own] = true);
-        let changes = effects::changes(&each.body, variables);
-        if let Some(shared) = (0..variables.len()).find(|&index| changes[index] && !is_own[index]) {
-            return Err(format!(
-                "it may change `{}`, which is declared outside it",
-                variables[shared].name.text
-            ));
+    /// The number of its rounds, if that is a constant.
+    fn rounds(&self, each: &Loop) -> Option<usize> {
+        Some(self.trips(&self.counting(each)?)?.slots(&|_| None)?.count)
+    }
+
+    /// Whether a marked loop within an `@outer` one is the one to spread over the device.
+    fn is_worth_spreading(&self, each: &Loop) -> bool {
+        let mut holds_region = false;
+        each.body.walk(&mut |inner| {
+            holds_region |= match inner {
+                Statement::For(inner) => inner.mark.is_some() && self.rounds(inner).is_none(),
+                other => self.product(other, 1).is_some(),
+            };
+            true
+        });
+        let is_short = self.rounds(each).is_some_and(|rounds| rounds <= FEW_ROUNDS);
+        !(is_short && (holds_region || self.is_in_open_loop))
+    }
+
+    /// Says which of the source's functions, called from `body`, have loops that could be spread.
+    fn note_callees(&mut self, body: &Statement) {
+        for piece in body.expressions(&self.plan.function.variables).into_iter().flatten() {
+            if let Piece::Call(name) = piece
+                && self.unit.has_marks(&name.text)
+            {
+                let name = &name.text;
+                self.plan.notes.push(format!(
+                    "`{name}` runs in order, because only a kernel's own loops are spread"
+                ));
+            }
         }
-        let mut stores =
-            each.body.expressions(variables).into_iter().flat_map(|pieces| effects::stores(pieces));
-        if stores.any(|place| !place.iter().filter_map(Piece::variable).any(|index| is_own[index]))
-        {
-            return Err("its rounds all store to one place".into());
-        }
-        leaves(&each.body, true).map_or(Ok(()), |word| Err(format!("it has a `{word}`")))
     }
 
     /// `K[p]`, if the body does nothing for an index beyond it.
@@ -529,20 +603,4 @@ fn is_term(pieces: &[Piece]) -> bool {
     let looser = ["<", ">", "<=", ">=", "==", "!=", "&", "|", "^", "&&", "||", "?", ","];
     !pieces.is_empty()
         && !outside(pieces, Piece::is).any(|at| looser.iter().any(|sign| pieces[at].is(sign)))
-}
-
-/// The jump by which `statement` may leave the loop around it.
-fn leaves(statement: &Statement, break_leaves: bool) -> Option<String> {
-    let takes_break = matches!(
-        statement,
-        Statement::For(_) | Statement::While(..) | Statement::Do(..) | Statement::Switch(..)
-    );
-    match statement {
-        Statement::Jump(word, _) => (!word.is("continue") && (break_leaves || !word.is("break")))
-            .then(|| word.text.to_string()),
-        _ => statement
-            .children()
-            .into_iter()
-            .find_map(|child| leaves(child, break_leaves && !takes_break)),
-    }
 }

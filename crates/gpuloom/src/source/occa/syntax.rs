@@ -104,6 +104,11 @@ impl Piece {
 }
 
 impl Variable {
+    /// Whether it is an array of the kernel's that has been moved into global memory.
+    pub fn is_stored(&self) -> bool {
+        self.home == Space::Global && !self.is_param
+    }
+
     pub fn is_integer(&self) -> bool {
         self.stars + self.dimensions.len() == 0
             && self.scalar.is_some_and(|scalar| !scalar.is_float())

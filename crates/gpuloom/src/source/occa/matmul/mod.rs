@@ -82,7 +82,7 @@ pub(super) struct Product {
     adds: bool,
     input: (Expression, Scalar),
     output: (Expression, Scalar),
-    count: Expression,
+    pub count: Expression,
     /// The parameter that the output surely points into.
     root: Option<usize>,
     /// Its arguments come out the same after any other product.
