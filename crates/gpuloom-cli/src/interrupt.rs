@@ -8,11 +8,24 @@ pub const STATUS: u8 = 130;
 const GRACE: Duration = Duration::from_millis(700);
 
 static REQUESTED: AtomicBool = AtomicBool::new(false);
+static HAS_CHECKPOINT: AtomicBool = AtomicBool::new(false);
+
+/// From now on only a second Ctrl-C ends the process.
+pub fn wait_for_checkpoint() {
+    HAS_CHECKPOINT.store(true, Relaxed);
+}
 
 pub fn watch() {
     let _ = ctrlc::set_handler(|| {
-        REQUESTED.store(true, Relaxed);
-        std::thread::sleep(GRACE);
+        match (REQUESTED.swap(true, Relaxed), HAS_CHECKPOINT.load(Relaxed)) {
+            (false, true) => {
+                return eprintln!(
+                    "gpuloom: stopping at the frame's end, for the checkpoint; Ctrl-C again to give it up"
+                );
+            }
+            (false, false) => std::thread::sleep(GRACE),
+            (true, _) => {}
+        }
         gpuloom::files::abandon_writing();
         // SAFETY: nothing runs after this. `exit` would tear down a compiler or a driver under the
         // thread that is waiting in it.

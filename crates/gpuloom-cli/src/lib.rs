@@ -1,13 +1,17 @@
 //! The `gpuloom` command, as a function, so that the Python package can offer it too.
 
+mod bench;
 mod inspect;
 mod interrupt;
+mod job;
 mod machine;
 mod options;
 mod outputs;
+mod progress;
 mod run;
 mod single_kernel;
 mod starter;
+mod verify;
 #[cfg(feature = "view")]
 mod view;
 
@@ -29,7 +33,9 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let result = match command {
-        Command::Run(options) => run::run(options),
+        Command::Run(options) => run::run(&options),
+        Command::Verify(options) => verify::verify(options),
+        Command::Bench(options) => bench::bench(options),
         #[cfg(feature = "view")]
         Command::View(options) => view::view(options),
         Command::Check(input) => inspect::check(input),
@@ -51,6 +57,10 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
             FAULT
         }
     }
+}
+
+fn refuse(message: String) -> gpuloom::Error {
+    gpuloom::Error::new(ErrorKind::Argument, message)
 }
 
 fn report(error: &gpuloom::Error) {

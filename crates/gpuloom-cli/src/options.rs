@@ -3,9 +3,10 @@
 use clap::{Args, Parser, Subcommand};
 use gpuloom::{
     Error, ErrorKind, Library, Pipeline, PipelineOptions, PipelineSource, Result, Snippet, Source,
-    SourceOptions, Stage, Value,
+    SourceOptions, Stage, Tolerance, Value,
 };
 use serde_json::{Map, json};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -30,6 +31,10 @@ pub enum Command {
     Explain(Input),
     /// Print the source as the compiler gets it
     Expand(Input),
+    /// Run a pipeline, and compare it with saved arrays, or pass by pass with another device
+    Verify(Verify),
+    /// Time a pipeline's frames, and each of its passes
+    Bench(Bench),
     /// List the devices
     Devices {
         /// Print JSON
@@ -67,6 +72,9 @@ pub struct Input {
     /// Look for files and #includes here too
     #[arg(short = 'I', value_name = "DIR")]
     pub include: Vec<PathBuf>,
+    /// Stop at a write just outside a buffer, or at the first NaN
+    #[arg(long)]
+    pub checked: bool,
     #[command(flatten)]
     pub source: SourceFlags,
 }
@@ -97,6 +105,51 @@ pub struct Saves {
     /// Write the totals of launches, builds, allocations and bytes moved, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
+    /// Write when each pass and transfer ran, as trace events for Perfetto
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Write the whole state to an .npz file at the end, and on Ctrl-C
+    #[arg(long, value_name = "FILE")]
+    pub checkpoint: Option<PathBuf>,
+    /// Write the checkpoint after every N frames too
+    #[arg(long, value_name = "N", requires = "checkpoint")]
+    pub every: Option<NonZeroU64>,
+    /// Go on from a checkpoint; --frames is still the total
+    #[arg(long, value_name = "FILE")]
+    pub resume: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// An .npz file with arrays named like the resources, or a device
+    #[arg(long, value_name = "DEVICE|FILE.npz")]
+    pub against: String,
+    /// The difference allowed, as a fraction of the expected number
+    #[arg(long, value_name = "X", default_value_t = Tolerance::default().rtol)]
+    pub rtol: f64,
+    /// The difference allowed besides
+    #[arg(long, value_name = "X", default_value_t = Tolerance::default().atol)]
+    pub atol: f64,
+    /// Write a page with the differences plotted
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// Time it with each of these values of a parameter
+    #[arg(long, value_name = "NAME=V,V,...", value_parser = named::<Value>)]
+    pub sweep: Option<(String, Value)>,
+    /// Draw time and throughput into an .svg or a .png file
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub run: Run,
 }
 
 #[cfg(feature = "view")]
@@ -122,9 +175,9 @@ pub struct View {
 
 #[derive(Args)]
 pub struct Run {
-    /// How many frames to run
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub frames: u64,
+    /// How many frames to run [default: 1; for bench, as many as take half a second]
+    #[arg(long, value_name = "N")]
+    pub frames: Option<u64>,
     #[command(flatten)]
     pub saves: Saves,
     #[command(flatten)]
@@ -225,6 +278,7 @@ impl Input {
         let mut options = PipelineOptions {
             device: self.device.clone(),
             size: self.size,
+            checked: self.checked,
             load: self.load.iter().cloned().collect(),
             include: self.include.clone(),
             ..PipelineOptions::default()

@@ -1,8 +1,8 @@
-//! The files that `--save` and `--stats` ask for.
+//! The files that a run writes, and the checkpoint that it starts from.
 
-use crate::interrupt;
+use crate::job::Job;
 use crate::options::Saves;
-use crate::run::Job;
+use crate::{interrupt, refuse};
 use gpuloom::files::{self, Recorder};
 use gpuloom::{Error, ErrorKind, Result};
 use std::path::PathBuf;
@@ -10,34 +10,45 @@ use std::path::PathBuf;
 pub struct Outputs {
     /// Those that get every frame.
     pub recorders: Vec<(String, Recorder)>,
+    pub checkpoint: Option<PathBuf>,
     at_end: Vec<(String, PathBuf)>,
     stats: Option<PathBuf>,
+    trace: Option<PathBuf>,
 }
 
 impl Outputs {
     /// A path that can't be written is refused before any time is spent.
-    pub fn open(job: &dyn Job, saves: &Saves) -> Result<Outputs> {
-        let mut outputs =
-            Outputs { recorders: Vec::new(), at_end: Vec::new(), stats: saves.stats.clone() };
-        for (index, (name, path)) in saves.save.iter().enumerate() {
-            let earlier = saves.save[..index].iter().map(|save| &save.1);
-            if earlier.chain(&saves.stats).any(|other| other == path) {
-                return Err(Error::new(
-                    ErrorKind::Argument,
-                    format!("`{}` would be written twice", path.display()),
-                ));
-            }
+    pub fn open(job: &mut dyn Job, saves: &Saves) -> Result<Outputs> {
+        let Saves { save, stats, trace, checkpoint, .. } = saves;
+        let others = || [stats, trace, checkpoint].into_iter().flatten();
+        let paths: Vec<_> = save.iter().map(|save| &save.1).chain(others()).collect();
+        if let Some((_, twice)) =
+            paths.iter().enumerate().find(|(index, path)| paths[..*index].contains(path))
+        {
+            return Err(refuse(format!("`{}` would be written twice", twice.display())));
+        }
+        others().try_for_each(files::check_creatable)?;
+        use_checkpoints(job, saves)?;
+        let (mut recorders, mut at_end) = (Vec::new(), Vec::new());
+        for (name, path) in save {
             let buffer = job.buffer(name)?;
             if Recorder::suits(path) {
                 let recorder =
                     Recorder::new(path, buffer.shape(), buffer.dtype(), job.row_zero(name))?;
-                outputs.recorders.push((name.clone(), recorder));
+                recorders.push((name.clone(), recorder.starting_at(job.frame())));
             } else {
                 files::check_writable(path, buffer.shape(), buffer.dtype())?;
-                outputs.at_end.push((name.clone(), path.clone()));
+                at_end.push((name.clone(), path.clone()));
             }
         }
-        saves.stats.iter().try_for_each(files::check_creatable).map(|()| outputs)
+        trace.iter().for_each(|_| job.start_trace());
+        Ok(Outputs {
+            recorders,
+            checkpoint: checkpoint.clone(),
+            at_end,
+            stats: stats.clone(),
+            trace: trace.clone(),
+        })
     }
 
     /// To be called after each frame.
@@ -48,6 +59,9 @@ impl Outputs {
     }
 
     pub fn close(self, job: &mut dyn Job) -> Result<()> {
+        if let Some((path, pipeline)) = self.checkpoint.zip(job.pipeline()) {
+            pipeline.checkpoint(path)?;
+        }
         for (name, path) in &self.at_end {
             let array = job.download(name)?;
             if interrupt::is_requested() {
@@ -56,10 +70,32 @@ impl Outputs {
             files::write_array(path, array, job.row_zero(name))?;
         }
         self.recorders.into_iter().try_for_each(|(_, recorder)| recorder.finish())?;
+        self.trace.iter().try_for_each(|path| job.stop_trace()?.save(path))?;
         let Some(path) = &self.stats else { return Ok(()) };
         let stats = job.finish()?;
         files::write_whole(path, |out| {
             serde_json::to_writer_pretty(&mut *out, &stats).map(|()| writeln!(out))?
         })
     }
+}
+
+fn use_checkpoints(
+    job: &mut dyn Job,
+    Saves { checkpoint, every, resume, .. }: &Saves,
+) -> Result<()> {
+    let pipeline = match job.pipeline() {
+        _ if checkpoint.is_none() && resume.is_none() => return Ok(()),
+        Some(pipeline) => pipeline,
+        None => return Err(refuse("--checkpoint and --resume are for a pipeline".into())),
+    };
+    if let Some(path) = resume
+        && pipeline.resume(path)?
+    {
+        eprintln!("gpuloom: the sources have been edited since `{}` was written", path.display());
+    }
+    if let Some(path) = checkpoint {
+        pipeline.keep_checkpoints(path, *every)?;
+        interrupt::wait_for_checkpoint();
+    }
+    Ok(())
 }

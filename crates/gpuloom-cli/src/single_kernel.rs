@@ -1,24 +1,25 @@
 //! `gpuloom run` on a source file: one kernel, launched once a frame, with no pipeline to write.
 
+use crate::job::Job;
 use crate::options::{Input, Launch};
-use crate::run::Job;
+use crate::refuse;
 use gpuloom::{
-    Array, Buffer, DType, Error, ErrorKind, Grid, Loop, Param, Result, Shape, Stats, Watcher,
-    Workspace, args, files,
+    Array, Buffer, DType, Divergence, Driver, Error, ErrorKind, Grid, Loop, Param, Result, Shape,
+    Stats, Tolerance, Trace, Verification, Watcher, Workspace, WorkspaceOptions, args, files,
 };
 
 pub struct SingleKernel {
     workspace: Workspace,
     frame: Loop,
-}
-
-fn refuse(message: String) -> Error {
-    Error::new(ErrorKind::Argument, message)
+    kernel: String,
 }
 
 impl SingleKernel {
     pub fn new(input: &Input, launch: &Launch) -> Result<Self> {
-        let mut workspace = Workspace::on(input.device.as_deref())?;
+        let mut workspace = Workspace::with(WorkspaceOptions {
+            device: input.device.clone(),
+            checked: input.checked,
+        })?;
         let program = workspace.load(input.as_source()?)?;
         let kernel = program.kernel(launch.kernel.as_deref())?;
 
@@ -72,7 +73,51 @@ impl SingleKernel {
         let grid = Grid::new(&global[..]);
         let grid = if launch.local.is_empty() { grid } else { grid.local(&launch.local[..]) };
         let frame = workspace.record(|workspace| workspace.launch(kernel.name, grid, args![]))?;
-        Ok(Self { workspace, frame })
+        Ok(Self { workspace, frame, kernel: kernel.name.into() })
+    }
+
+    /// Runs `job` in lock step with this, until a frame differs.
+    pub fn check(
+        &mut self,
+        job: &mut dyn Job,
+        frames: u64,
+        tolerance: Tolerance,
+        watcher: Watcher,
+    ) -> Result<Verification> {
+        let (names, devices) = (
+            Vec::from_iter(self.workspace.names().map(String::from)),
+            [job.device_name()?, self.device_name()?],
+        );
+        loop {
+            let count = u64::from(job.frame() < frames);
+            for one in [&mut *job, self] {
+                one.run(count, &mut |_| std::ops::ControlFlow::Continue(()))?;
+            }
+            let arrays = names
+                .iter()
+                .map(|name| Ok((name.clone(), self.download(name)?)))
+                .collect::<Result<_>>()?;
+            let mut found = Verification::against_arrays(
+                &devices[0],
+                &devices[1],
+                job.frame(),
+                arrays,
+                tolerance,
+                &mut |name| job.download(name),
+            )?;
+            found.divergence =
+                found.resources.iter().find(|own| !own.1.ok).map(|(name, _)| Divergence {
+                    frame: job.frame().checked_sub(1),
+                    step: None,
+                    pass: self.kernel.clone(),
+                    resource: name.clone(),
+                });
+            if !found.ok() || job.frame() == frames {
+                return Ok(found);
+            } else if watcher(job.frame() as f64 / frames as f64).is_break() {
+                return Err(Error::new(ErrorKind::Interrupted, "interrupted"));
+            }
+        }
     }
 }
 
@@ -87,6 +132,26 @@ impl Job for SingleKernel {
 
     fn download(&mut self, name: &str) -> Result<Array> {
         self.workspace.download(name)
+    }
+
+    fn frame(&self) -> u64 {
+        self.frame.rounds()
+    }
+
+    fn start_trace(&self) {
+        self.workspace.start_trace();
+    }
+
+    fn stop_trace(&self) -> Result<Trace> {
+        self.workspace.stop_trace()
+    }
+
+    fn bandwidth(&self, driver: Driver) -> Result<f64> {
+        self.workspace.bandwidth(driver)
+    }
+
+    fn device_name(&self) -> Result<String> {
+        Ok(format!("{} ({})", self.workspace.device()?.name, self.workspace.driver()))
     }
 
     fn finish(&self) -> Result<Stats> {

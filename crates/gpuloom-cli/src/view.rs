@@ -18,19 +18,24 @@ pub fn view(options: View) -> Result<()> {
     }
     interrupt::watch();
     let mut pipeline = input.pipeline()?;
-    let mut outputs = Outputs::open(&pipeline, &saves)?;
+    let mut outputs = Outputs::open(&mut pipeline, &saves)?;
+    let frames = frames.map(|total| crate::run::frames_left(&pipeline, total)).transpose()?;
     let records = !outputs.recorders.is_empty();
     let mut record = |pipeline: &mut Pipeline| outputs.record(pipeline);
-    let PipelineOptions { device, include, .. } = input.pipeline_options()?;
+    let PipelineOptions { device, include, checked, .. } = input.pipeline_options()?;
     let options = ViewOptions {
         show,
         frames,
         paused,
         follow_window,
-        others: PipelineOptions { device, include, ..<_>::default() },
+        others: PipelineOptions { device, include, checked, ..<_>::default() },
         after_frame: records.then_some(&mut record),
         is_interrupted: Some(&interrupt::is_requested),
     };
-    gpuloom_view::view(&mut pipeline, options)?;
+    let viewed = gpuloom_view::view(&mut pipeline, options);
+    if viewed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
+        outputs.checkpoint.iter().try_for_each(|path| pipeline.checkpoint(path))?;
+    }
+    viewed?;
     outputs.close(&mut pipeline)
 }

@@ -1,7 +1,7 @@
 //! The library's errors as Python's exceptions.
 
 use gpuloom::ErrorKind;
-use pyo3::exceptions::{PyException, PyKeyboardInterrupt};
+use pyo3::exceptions::{PyAssertionError, PyException, PyKeyboardInterrupt};
 use pyo3::prelude::*;
 use std::cell::Cell;
 
@@ -15,6 +15,7 @@ pub fn from_library(error: gpuloom::Error) -> PyErr {
         ErrorKind::Interrupted => {
             return RAISED_BY_SIGNAL.take().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()));
         }
+        ErrorKind::Mismatch => return PyAssertionError::new_err(error.to_string()),
         ErrorKind::Build => "BuildError",
         ErrorKind::Argument => "ArgumentError",
         ErrorKind::Device => "DeviceError",

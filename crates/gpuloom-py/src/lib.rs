@@ -13,7 +13,9 @@ mod pipeline;
 mod runner;
 mod sources;
 mod task;
+mod timing;
 mod values;
+mod verify;
 mod workspace;
 
 use pyo3::prelude::*;
@@ -92,6 +94,10 @@ mod _native {
     use super::sources::{Library, Program};
     #[pymodule_export]
     use super::task::ParallelTask;
+    #[pymodule_export]
+    use super::timing::{Timings, Trace, bench};
+    #[pymodule_export]
+    use super::verify::{Comparison, Verification, check_derivative, compare};
     #[pymodule_export]
     use super::workspace::Workspace;
     #[pymodule_export]

@@ -3,6 +3,8 @@
 use crate::buffer::{Buffer, Home};
 use crate::errors::{about, argument, expected};
 use crate::guard::{self, Guarded, Owner};
+use crate::timing::Trace;
+use crate::verify::{self, Verification};
 use crate::{ExitArguments, arrays, python_type, sources, values, workspace};
 use gpuloom::{PipelineOptions, PipelineSource};
 use gpuloom_view::ViewOptions;
@@ -37,7 +39,7 @@ fn width_and_height(size: &Bound<'_, PyAny>) -> PyResult<[usize; 2]> {
 #[pymethods]
 impl Pipeline {
     #[new]
-    #[pyo3(signature = (source, device=None, size=None, params=None, *, base_dir=None, include=None))]
+    #[pyo3(signature = (source, device=None, size=None, params=None, *, base_dir=None, include=None, checked=false))]
     fn new(
         source: &Bound<'_, PyAny>,
         device: Option<&Bound<'_, PyAny>>,
@@ -45,6 +47,7 @@ impl Pipeline {
         params: Option<&Bound<'_, PyAny>>,
         base_dir: Option<PathBuf>,
         include: Option<&Bound<'_, PyAny>>,
+        checked: bool,
     ) -> PyResult<Self> {
         let py = source.py();
         let script = source
@@ -62,6 +65,7 @@ impl Pipeline {
                 params,
                 script.parent().map(PathBuf::from),
                 include,
+                checked,
             )?;
             arrays
                 .iter()
@@ -86,6 +90,7 @@ impl Pipeline {
             size: size.map(width_and_height).transpose()?,
             params: params.map(values::params).transpose()?.unwrap_or_default(),
             include: include.map(sources::folders).transpose()?.unwrap_or_default(),
+            checked,
             ..PipelineOptions::default()
         };
         Guarded::new(py, || gpuloom::Pipeline::with(source, options)).map(Self)
@@ -220,6 +225,83 @@ impl Pipeline {
     /// Waits for all queued work, and raises any fault in it.
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         self.0.with(py, |pipeline| pipeline.finish())
+    }
+
+    /// Writes its whole state to an `.npz` file, which appears whole or not at all.
+    fn checkpoint(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        self.0.with(py, |pipeline| pipeline.checkpoint(path))
+    }
+
+    /// From now on, writes a checkpoint after `every` so many frames, while the run goes on, and on
+    /// Ctrl-C.
+    #[pyo3(signature = (path, every=None))]
+    fn keep_checkpoints(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        every: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        let frames = |every| {
+            (values::count(every, "`every`")? as u64)
+                .try_into()
+                .map_err(|_| argument("`every` can't be 0"))
+        };
+        let every = every.map(frames).transpose()?;
+        self.0.with(py, |pipeline| pipeline.keep_checkpoints(path, every))
+    }
+
+    /// Goes on from a checkpoint. It warns if the sources have been edited since.
+    fn resume(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        if self.0.with(py, |pipeline| pipeline.resume(&path))? {
+            let notice =
+                format!("the sources have been edited since `{}` was written", path.display());
+            py.import("warnings")?.call_method1("warn", (notice,))?;
+        }
+        Ok(())
+    }
+
+    /// Runs `frames` more frames, and compares them with the arrays of an `.npz` file, or pass by
+    /// pass with another device.
+    #[pyo3(signature = (against, frames=None, rtol=None, atol=None), text_signature = "($self, against, frames=1, rtol=1e-05, atol=1e-08)")]
+    fn verify(
+        &self,
+        against: &Bound<'_, PyAny>,
+        frames: Option<&Bound<'_, PyAny>>,
+        rtol: Option<&Bound<'_, PyAny>>,
+        atol: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Verification> {
+        let frames =
+            frames.map_or(Ok(1), |frames| values::count(frames, "the number of frames"))? as u64;
+        let (py, tolerance) = (against.py(), verify::tolerance(rtol, atol)?);
+        let is_arrays =
+            |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npz"));
+        if let Some(path) = against.extract().ok().filter(is_arrays) {
+            return self
+                .0
+                .with(py, |pipeline| {
+                    pipeline.run(frames).and_then(|()| pipeline.verify(path, tolerance))
+                })
+                .map(Verification);
+        }
+        let device = values::device(Some(against))?
+            .ok_or_else(|| expected("a device or an .npz file", against))?;
+        let go_on = |_| std::ops::ControlFlow::Continue(());
+        self.0
+            .with(py, |pipeline| pipeline.verify_on(&device, frames, tolerance, &mut { go_on }))
+            .map(Verification)
+    }
+
+    /// Starts timing each pass and transfer on the device. Traces may nest.
+    fn start_trace(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with(py, |pipeline| {
+            pipeline.start_trace();
+            Ok(())
+        })
+    }
+
+    /// Ends the latest trace.
+    fn stop_trace(&self, py: Python<'_>) -> PyResult<Trace> {
+        self.0.with(py, |pipeline| pipeline.stop_trace()).map(Trace)
     }
 
     /// Running totals of launches, builds, allocations and bytes moved.

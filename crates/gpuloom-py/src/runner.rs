@@ -5,6 +5,7 @@ use crate::bindings::{self, CopyConfig, KernelConfig, Usage};
 use crate::errors::{OrRaise, about, argument};
 use crate::guard::{Guarded, Owner, Unforkable};
 use crate::loops::{Event, Loop, Recorder};
+use crate::timing::Trace;
 use crate::{ExitArguments, python_type, sources, values};
 use gpuloom::{Array, DType, Error, ErrorKind, Params, Result, Route, RunnerOptions, RunnerSetup};
 use pyo3::prelude::*;
@@ -86,15 +87,16 @@ fn counts(object: &Bound<'_, PyAny>, axes: usize) -> PyResult<Vec<usize>> {
 #[pymethods]
 impl Runner {
     #[new]
-    #[pyo3(signature = (K, device=None, int_type=None))]
+    #[pyo3(signature = (K, device=None, int_type=None, *, checked=false))]
     #[allow(non_snake_case)]
     fn new(
         K: &Bound<'_, PyAny>,
         device: Option<&Bound<'_, PyAny>>,
         int_type: Option<&Bound<'_, PyAny>>,
+        checked: bool,
     ) -> PyResult<Self> {
         let (py, mut options) =
-            (K.py(), RunnerOptions { device: values::device(device)?, ..<_>::default() });
+            (K.py(), RunnerOptions { device: values::device(device)?, checked, ..<_>::default() });
         options.int_type = int_type.map_or(Ok(options.int_type), bindings::scalar_type)?;
         let sizes = counts(K, 1).map_err(|cause| about(py, "`K`", cause))?;
         Guarded::new(py, || {
@@ -284,6 +286,19 @@ impl Runner {
     /// Waits for all queued work, and raises any fault in it.
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         self.0.with(py, |phases| phases.workspace()?.finish())
+    }
+
+    /// Starts timing each pass and transfer on the device. Traces may nest.
+    fn start_trace(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with(py, |phases| {
+            phases.workspace()?.start_trace();
+            Ok(())
+        })
+    }
+
+    /// Ends the latest trace.
+    fn stop_trace(&self, py: Python<'_>) -> PyResult<Trace> {
+        self.0.with(py, |phases| phases.workspace()?.stop_trace()).map(Trace)
     }
 
     /// Running totals of launches, builds, allocations and bytes moved.

@@ -36,17 +36,21 @@ enum Held<'py> {
 #[pymethods]
 impl ParallelTask {
     #[new]
-    #[pyo3(signature = (source, kernel=None, device=None, **source_options))]
+    #[pyo3(signature = (source, kernel=None, device=None, *, checked=false, **source_options))]
     fn new(
         source: &Bound<'_, PyAny>,
         kernel: Option<&str>,
         device: Option<&Bound<'_, PyAny>>,
+        checked: bool,
         source_options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
         let (py, source, device) =
             (source.py(), sources::source(source, source_options)?, values::device(device)?);
         let task = Guarded::new(py, || {
-            gpuloom::ParallelTask::with(source, TaskOptions { kernel, device: device.as_deref() })
+            gpuloom::ParallelTask::with(
+                source,
+                TaskOptions { kernel, device: device.as_deref(), checked },
+            )
         })?;
         let (name, params) =
             task.with(py, |task| Ok((task.kernel().name.into(), task.kernel().params.into())))?;

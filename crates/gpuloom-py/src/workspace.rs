@@ -6,6 +6,7 @@ use crate::errors::{OrRaise, about, argument, expected};
 use crate::guard::{Guarded, Owner, Unforkable};
 use crate::loops::{Event, Loop, Recorder};
 use crate::sources::{self, Program};
+use crate::timing::Trace;
 use crate::{ExitArguments, arguments, dtypes, python_type, values};
 use gpuloom::{Arg, Args};
 use pyo3::prelude::*;
@@ -44,10 +45,11 @@ fn offset_of(offset: Option<&Bound<'_, PyAny>>) -> PyResult<usize> {
 #[pymethods]
 impl Workspace {
     #[new]
-    #[pyo3(signature = (device=None))]
-    fn new(py: Python<'_>, device: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+    #[pyo3(signature = (device=None, *, checked=false))]
+    fn new(py: Python<'_>, device: Option<&Bound<'_, PyAny>>, checked: bool) -> PyResult<Self> {
         let device = values::device(device)?;
-        Guarded::new(py, || gpuloom::Workspace::on(device.as_deref())).map(Self)
+        Guarded::new(py, || gpuloom::Workspace::with(gpuloom::WorkspaceOptions { device, checked }))
+            .map(Self)
     }
 
     /// Builds a source: text or a `pathlib.Path`. Its kernels replace earlier ones of their names.
@@ -258,6 +260,19 @@ impl Workspace {
     /// Waits for all queued work, and raises any fault in it.
     fn finish(&self, py: Python<'_>) -> PyResult<()> {
         self.0.with(py, |ws| ws.finish())
+    }
+
+    /// Starts timing each pass and transfer on the device. Traces may nest.
+    fn start_trace(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with(py, |ws| {
+            ws.start_trace();
+            Ok(())
+        })
+    }
+
+    /// Ends the latest trace.
+    fn stop_trace(&self, py: Python<'_>) -> PyResult<Trace> {
+        self.0.with(py, |ws| ws.stop_trace()).map(Trace)
     }
 
     /// Running totals of launches, builds, allocations and bytes moved.

@@ -85,7 +85,7 @@ fn steps(count: usize, last_kernel: &str, is_recorded: bool) -> Result<f64> {
 
 fn one_call(n: usize) -> Result<f64> {
     let [x, y] = [1000, 7].map(|period| (0..n).map(|i| (i % period) as f32).collect::<Vec<_>>());
-    let task = ParallelTask::with(KERNELS, TaskOptions { kernel: Some("axpy"), device: None })?;
+    let task = ParallelTask::with(KERNELS, TaskOptions { kernel: Some("axpy"), ..<_>::default() })?;
     let call = || task.execute::<Array>(n, args![2.0, &x, &y, OutputBuffer::new(n)]);
     assert!((0..n).map(|i| 2.0 * x[i] + y[i]).eq(call()?.as_slice::<f32>()?.iter().copied()));
     median_time(|| call().map(drop))

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Pipeline,
     /// A file could not be read or written.
     File,
+    /// Values differ from those that they were compared with.
+    Mismatch,
     /// The caller's progress callback stopped a run.
     Interrupted,
 }

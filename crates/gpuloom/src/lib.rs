@@ -23,6 +23,7 @@ mod task;
 #[cfg(test)]
 mod testing;
 mod text;
+mod verify;
 mod workspace;
 
 pub use args::{Arg, Args, InOutBuffer, OutputBuffer};
@@ -33,13 +34,15 @@ pub use data::{
     Array, ArrayView, ArrayViewMut, DType, Element, Field, Scalar, Shape, StructType, Value, files,
 };
 pub use engine::{
-    AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, PassTimes, Program, Sharing,
-    Stats, Watcher, cache_folder, check_shader, devices, expand_shader, graphics_info,
-    set_interrupt_check, setup_problems,
+    AnyArray, DeviceArray, DeviceInfo, DeviceKind, Event, KernelInfo, PassProfile, Program,
+    Sharing, Stats, Trace, Watcher, cache_folder, check_shader, devices, expand_shader,
+    graphics_info, set_interrupt_check, setup_problems,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use half::f16;
-pub use pipeline::{Control, Pipeline, PipelineOptions, PipelineSource, Screen, Snapshot};
+pub use pipeline::{
+    Control, PassTimes, Pipeline, PipelineOptions, PipelineSource, Screen, Snapshot,
+};
 pub use plan::gl::Camera;
 pub use plan::{Driver, Filter, Grid, Local, Params, Sampler, Wrap, round_up};
 pub use runner::{
@@ -49,7 +52,11 @@ pub use runner::{
 pub use source::glsl::Stage;
 pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
 pub use task::{Outputs, ParallelTask, TaskOptions};
-pub use workspace::{Buffer, Loop, Workspace};
+pub use verify::{
+    Comparison, Divergence, Timings, Tolerance, Verification, bench, check_derivative, compare,
+    duration,
+};
+pub use workspace::{Buffer, Loop, Workspace, WorkspaceOptions};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

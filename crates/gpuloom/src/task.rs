@@ -37,6 +37,8 @@ pub struct TaskOptions<'a> {
     /// `auto`, `gpu`, `cpu`, an index or part of a name, each optionally after `opencl:` or
     /// `cuda:`. Without one, `GPULOOM_DEVICE` decides.
     pub device: Option<&'a str>,
+    /// As in [`WorkspaceOptions`](crate::WorkspaceOptions).
+    pub checked: bool,
 }
 
 impl ParallelTask {
@@ -47,7 +49,7 @@ impl ParallelTask {
 
     /// Compiles a chosen kernel, or for a chosen device.
     pub fn with(source: impl Into<Source>, options: TaskOptions) -> Result<Self> {
-        let mut engine = Engine::open(options.device)?;
+        let mut engine = Engine::open(options.device)?.checked(options.checked);
         let program = engine.load(&source.into())?;
         let kernel = program.find(options.kernel)?.clone();
         Ok(Self { engine: Mutex::new(engine), program, kernel })

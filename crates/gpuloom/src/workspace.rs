@@ -3,7 +3,7 @@
 use crate::args::{Arg, Args, Given};
 use crate::data::{Array, ArrayViewMut, DType, Shape, Value};
 use crate::engine::{
-    AnyArray, DeviceArray, DeviceInfo, Engine, Event, Program, Sharing, Stats, Watcher,
+    AnyArray, DeviceArray, DeviceInfo, Engine, Event, Program, Sharing, Stats, Trace, Watcher,
 };
 use crate::error::{Error, Result};
 use crate::plan::{
@@ -47,6 +47,16 @@ pub struct Workspace {
     identity: Arc<()>,
 }
 
+/// The choices that [`Workspace::new`] leaves at their defaults.
+#[derive(Debug, Clone, Default)]
+pub struct WorkspaceOptions {
+    /// As for [`Workspace::on`].
+    pub device: Option<String>,
+    /// Makes a write just outside a buffer, or a NaN, an error that names the kernel and the buffer.
+    /// `GPULOOM_CHECKED=1` does so too.
+    pub checked: bool,
+}
+
 #[derive(Default)]
 struct Recording {
     steps: Vec<Step>,
@@ -84,9 +94,14 @@ impl Workspace {
     /// A workspace on a chosen device: `auto`, `gpu`, `cpu`, an index or part of a name, each
     /// optionally after `opencl:` or `cuda:`.
     pub fn on<'a>(device: impl Into<Option<&'a str>>) -> Result<Self> {
+        Self::with(WorkspaceOptions { device: device.into().map(String::from), ..<_>::default() })
+    }
+
+    /// A workspace with other choices.
+    pub fn with(options: WorkspaceOptions) -> Result<Self> {
         Ok(Self {
             params: Params::default(),
-            engine: Engine::open(device.into())?,
+            engine: Engine::open(options.device.as_deref())?.checked(options.checked),
             kernels: FxHashMap::default(),
             recordings: Vec::new(),
             identity: Arc::new(()),
@@ -306,6 +321,21 @@ impl Workspace {
     /// Waits for all queued work, and reports any fault in it.
     pub fn finish(&self) -> Result<()> {
         self.engine.wait()
+    }
+
+    /// Starts timing each pass and transfer. Traces may nest.
+    pub fn start_trace(&self) {
+        self.engine.start_trace();
+    }
+
+    /// Ends the latest trace.
+    pub fn stop_trace(&self) -> Result<Trace> {
+        self.engine.stop_trace()
+    }
+
+    /// Measures the bytes that a plain copy on `driver`'s device reads and writes in a second.
+    pub fn bandwidth(&self, driver: Driver) -> Result<f64> {
+        self.engine.bandwidth(driver)
     }
 
     /// Running totals.

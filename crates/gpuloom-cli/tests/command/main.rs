@@ -1,6 +1,8 @@
 //! Tests of the `gpuloom` command, each in a folder of its own.
 
 mod cache;
+mod checking;
+mod checkpoints;
 mod commands;
 mod running;
 mod shaders;

@@ -33,6 +33,11 @@ pub trait Backend: Send + Sync {
     /// Host memory that the bus reaches at full speed.
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage>;
 
+    /// `whole` from byte `offset` on, which is aligned for any type. It doesn't keep `whole` alive.
+    fn window(&self, _whole: &Memory, _offset: usize) -> Result<Memory> {
+        Err(Error::device("the driver's buffers can't be cut"))
+    }
+
     /// Lets kernels work on host memory in place.
     ///
     /// # Safety
@@ -83,6 +88,10 @@ pub trait Backend: Send + Sync {
 
     /// Queues commands, all of which are for this driver. `recurs` says that a loop sent them.
     fn submit(&self, commands: &[Command], memories: &dyn Memories, recurs: bool) -> Result<()>;
+
+    /// Runs each of `passes` on an idle queue, and waits. Returns when each ended, in seconds of the
+    /// device's clock since the first began.
+    fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>>;
 
     /// Makes a buffer of the OpenGL context that is current known to this driver.
     fn share_gl_buffer(&self, _name: u32) -> Result<GlShare> {
@@ -141,12 +150,39 @@ pub struct Memory {
     id: u64,
     /// Frees the memory when dropped.
     owner: Box<dyn Any + Send + Sync>,
+    /// In checked mode.
+    pub guard: Option<Box<Guard>>,
+}
+
+/// Zones of one byte value around a buffer's contents, which no kernel should change.
+pub struct Guard {
+    /// The allocation with the zone before the contents; OpenGL's buffers have only the one after.
+    pub whole: Option<Memory>,
+    pub contents: usize,
+    pub byte: u8,
+}
+
+impl Guard {
+    /// Of each zone.
+    pub const BYTES: usize = 16 << 10;
 }
 
 impl Memory {
     pub fn new(handle: usize, bytes: usize, owner: impl Any + Send + Sync) -> Memory {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Memory { handle, bytes, id: NEXT_ID.fetch_add(1, Relaxed), owner: Box::new(owner) }
+        Memory {
+            handle,
+            bytes,
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            owner: Box::new(owner),
+            guard: None,
+        }
+    }
+
+    /// The driver's own allocation, and where this memory starts in it.
+    pub fn whole(&self) -> (&Memory, usize) {
+        let whole = self.guard.as_ref().and_then(|guard| guard.whole.as_ref());
+        whole.map_or((self, 0), |whole| (whole, Guard::BYTES))
     }
 
     fn owner<T: Any>(&self) -> Option<&T> {

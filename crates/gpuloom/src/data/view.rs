@@ -28,6 +28,15 @@ impl Shape {
             dtype = inner;
         }
     }
+
+    /// The index along each axis of the element that is number `flat` in C order.
+    pub(crate) fn unravel(&self, mut flat: usize) -> Shape {
+        let mut index = self.clone();
+        for side in index.0.iter_mut().rev() {
+            (*side, flat) = (flat % (*side).max(1), flat / (*side).max(1));
+        }
+        index
+    }
 }
 
 impl Deref for Shape {

@@ -89,7 +89,9 @@ impl Engine {
             !matches!(t.passed, Passed::In(_))
                 && self.resources[t.buffer].layout.can_refuse_download()
         };
-        let must_wait = travellers.iter().any(may_refuse);
+        // Guard zones lie around the engine's own memory only.
+        let is_watched = self.links.is_watched();
+        let must_wait = is_watched || travellers.iter().any(may_refuse);
         travellers.iter_mut().for_each(|t| t.must_wait = must_wait && t.param.may_write);
         let step = Step::from(Action::Launch { kernel: kernel.clone(), grid, operands });
         let (plan, driver) = self.bind(&[step], &Params::default())?;
@@ -100,7 +102,7 @@ impl Engine {
         let is_small =
             signature.is_straight && total <= MOST_BYTES_IN_PLACE && items <= MOST_ITEMS_IN_PLACE;
         let is_shared = self.links.get(driver)?.backend().shares_host_memory();
-        let in_place = is_shared || driver == Driver::Cuda && is_small;
+        let in_place = !is_watched && (is_shared || driver == Driver::Cuda && is_small);
         let reword =
             |param, error| blame(error, |why| refusal(signature, param, &format!("but {why}")));
 

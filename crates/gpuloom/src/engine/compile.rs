@@ -104,6 +104,8 @@ impl<'a> KernelInfo<'a> {
 pub(crate) struct Toolchain {
     device: Device,
     cache: Cache,
+    /// Whether kernels keep their lines, for the tools that find faults.
+    keeps_lines: bool,
 }
 
 /// What the compiler or the cache gave; at least one part is there.
@@ -114,7 +116,11 @@ struct Compiled {
 
 impl Toolchain {
     pub(super) fn new(device: Device) -> Self {
-        Self { device, cache: Cache::new() }
+        Self { device, cache: Cache::new(), keeps_lines: device.is_oclgrind() }
+    }
+
+    pub(super) fn keeping_lines(self, is_wanted: bool) -> Self {
+        Self { keeps_lines: self.keeps_lines || is_wanted, ..self }
     }
 
     pub fn expand(&self, source: &Source) -> Result<Expanded> {
@@ -127,14 +133,11 @@ impl Toolchain {
 
     pub(super) fn build(&self, mut source: Expanded) -> Result<Program> {
         // NVIDIA's compiler allows recursion all the same; PoCL's crashes on it.
-        let allows_recursion = || {
-            matches!(
-                self.device,
-                Device::Cuda(_) | Device::OpenCl(opencl::Device { is_nvidia: true, .. })
-            )
-        };
-        if let Some(name) =
-            source.kernels.iter().find_map(|k| k.recursion.as_ref()).filter(|_| !allows_recursion())
+        if let Some(name) = source
+            .kernels
+            .iter()
+            .find_map(|k| k.recursion.as_ref())
+            .filter(|_| !self.device.is_nvidia())
         {
             return Err(Error::build(format!(
                 "`{}` calls itself, which OpenCL C doesn't allow",
@@ -147,7 +150,11 @@ impl Toolchain {
 
         let mut on_cuda = match (self.device, &compiled.binary) {
             (Device::Cuda(gpu), binary) => {
-                cuda::load(gpu, binary.as_deref().unwrap_or_default(), &source.kernels)?
+                let mut ptx = String::from_utf8_lossy(binary.as_deref().unwrap_or_default());
+                if self.keeps_lines {
+                    ptx = cuda::ptx::relocate(&ptx, &unit.origins).into();
+                }
+                cuda::load(gpu, &ptx, &source.kernels)?
             }
             _ => Vec::new(),
         }
@@ -172,7 +179,12 @@ impl Toolchain {
     /// Tries the forms of the source in turn; faults are reported from the plain one.
     fn compile_some_form(&self, source: &Expanded) -> Result<(Unit, Compiled)> {
         let attempt = |text: String| -> Result<_> {
-            let unit = Unit { text, flags: source.flags.clone() };
+            let is_mapped =
+                self.keeps_lines && text.lines().count() == source.text().lines().count();
+            let origins = if is_mapped { source.line_origins() } else { Vec::new() };
+            let lines =
+                if self.keeps_lines && self.device.is_nvidia() { " -nv-line-info" } else { "" };
+            let unit = Unit { text, flags: source.flags.clone() + lines, origins };
             Ok(self.compile(&unit)?.map(|compiled| (unit, compiled)))
         };
         if let Some(Ok(built)) = source.numbered().map(attempt).transpose()? {
@@ -206,7 +218,7 @@ impl Toolchain {
     }
 
     fn load_into_opencl(&self, kernel: &Kernel, compiled: &mut Compiled) -> Result<()> {
-        let (device, Unit { text, flags }) = (self.device.opencl()?, &*kernel.unit);
+        let (device, Unit { text, flags, .. }) = (self.device.opencl()?, &*kernel.unit);
         let from_cache = || opencl::Program::from_binary(device, compiled.binary.as_ref()?, flags);
         let program = match compiled.program.take().or_else(from_cache) {
             Some(program) => program,

@@ -45,7 +45,11 @@ impl std::fmt::Display for DeviceKind {
 
 /// Every device, each once. Empty if no OpenCL driver is installed.
 pub fn devices() -> Vec<DeviceInfo> {
-    let info = |(index, device): (usize, &opencl::Device)| DeviceInfo {
+    OPENCL.iter().enumerate().map(describe).collect()
+}
+
+fn describe((index, device): (usize, &opencl::Device)) -> DeviceInfo {
+    DeviceInfo {
         index,
         name: device.name.clone(),
         platform: device.platform.clone(),
@@ -56,8 +60,7 @@ pub fn devices() -> Vec<DeviceInfo> {
         },
         memory: device.memory,
         fp64: device.has_fp64,
-    };
-    OPENCL.iter().enumerate().map(info).collect()
+    }
 }
 
 /// What keeps this machine's devices from being used, each with its remedy.
@@ -147,6 +150,7 @@ impl Device {
     pub fn is(self, other: Device) -> bool {
         match (self, other) {
             (Device::Cuda(ours), Device::Cuda(theirs)) => std::ptr::eq(ours, theirs),
+            (Device::OpenCl(ours), Device::OpenCl(theirs)) => std::ptr::eq(ours, theirs),
             _ => matches!((self.index(), other.index()), (Ok(ours), Ok(theirs)) if ours == theirs),
         }
     }
@@ -162,11 +166,35 @@ impl Device {
     }
 
     pub fn opencl(self) -> Result<&'static opencl::Device> {
-        Ok(&OPENCL[self.index()?])
+        match self {
+            Device::OpenCl(device) => Ok(device),
+            _ => Ok(&OPENCL[self.index()?]),
+        }
     }
 
     pub fn info(self) -> Result<DeviceInfo> {
-        Ok(devices().swap_remove(self.index()?))
+        let device = self.opencl()?;
+        Ok(describe((self.index().unwrap_or(OPENCL.len()), device)))
+    }
+
+    pub fn is_oclgrind(self) -> bool {
+        matches!(self, Device::OpenCl(device) if device.is_oclgrind())
+    }
+
+    pub fn is_cpu(self) -> bool {
+        matches!(self, Device::OpenCl(device) if device.is_cpu)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Device::OpenCl(device) => &device.name,
+            Device::Cuda(gpu) => &gpu.name,
+            Device::Absent => "",
+        }
+    }
+
+    pub fn is_nvidia(self) -> bool {
+        matches!(self, Device::Cuda(_) | Device::OpenCl(opencl::Device { is_nvidia: true, .. }))
     }
 
     /// Changes whenever compiled code might.
@@ -215,6 +243,9 @@ pub(super) fn choose(request: Option<&str>) -> Result<Device> {
         && opencl::has_nvidia_compiler()
     {
         return Ok(Device::Cuda(gpu));
+    }
+    if wish == "oclgrind" && !OPENCL.iter().any(opencl::Device::is_oclgrind) {
+        return opencl::oclgrind::device().map(Device::OpenCl);
     }
     if OPENCL.is_empty() {
         return Err(unusable_gpu().into_iter().fold(no_devices(), Error::and));

@@ -1,15 +1,15 @@
 //! Feeds the planner's batches to the drivers, at a pace that keeps them busy and stoppable.
 
 use super::Watcher;
+use super::checked::Checked;
 use super::interrupt::{Poll, check_for_interrupt, interrupted};
 use super::link::Links;
 use super::store::Store;
+use super::timed::execute_timed;
 use crate::backend::Memories;
 use crate::data::{DType, Layout};
 use crate::error::{Error, Result};
-use crate::plan::{BufferId, Command, Driver, Place, Rounds, Sink};
-use indexmap::IndexMap;
-use std::ops::ControlFlow;
+use crate::plan::{BufferId, Command, Driver, Place, Resources, Rounds, Sink};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -22,9 +22,6 @@ const EAGER_BATCH: usize = 120;
 const BATCH_SIZES: [usize; 4] = [512, 64, 8, 1];
 /// A batch should end within this time, so that progress shows and Ctrl-C works.
 const BATCH_TIME: Duration = Duration::from_millis(20);
-
-/// Seconds by the name of a pass.
-pub type PassTimes = IndexMap<String, f64>;
 
 /// Hands each run of commands to its driver, and carries buffers between drivers itself.
 pub(super) fn execute(
@@ -57,26 +54,6 @@ pub(super) fn execute(
     Ok(())
 }
 
-/// Runs each pass alone, and adds the time until the device has finished it.
-fn execute_timed(
-    commands: &[Command],
-    links: &Links,
-    store: &Store,
-    times: &mut PassTimes,
-) -> Result<()> {
-    let finish = || links.open().try_for_each(|link| link.timeline.finish());
-    finish()?;
-    for run in
-        commands.chunk_by(|a, b| matches!(a, Command::Barrier(_)) || a.pass_name() == b.pass_name())
-    {
-        let started = Instant::now();
-        execute(run, links, store, false).and_then(|()| finish())?;
-        let name = run[run.len() - 1].pass_name().unwrap_or("copies and hand-overs");
-        *times.entry(name.into()).or_default() += started.elapsed().as_secs_f64();
-    }
-    Ok(())
-}
-
 pub(super) struct Executor<'a> {
     pub links: &'a Links,
     pub store: &'a Store,
@@ -85,7 +62,6 @@ pub(super) struct Executor<'a> {
     pub pace: Option<Pace<'a>>,
     /// With the plan's number of commands.
     pub watcher: Option<(Watcher<'a>, u64)>,
-    pub times: Option<&'a mut PassTimes>,
 }
 
 /// Sizes a loop's batches by how fast the device gets through them. Results don't depend on it.
@@ -97,11 +73,23 @@ pub(super) struct Pace<'a> {
     /// Commands of this run that have ended.
     passed: u64,
     poll: Option<Poll>,
+    /// When it was asked to stop.
+    stop: Option<Instant>,
+    /// How long a frame then gets to end.
+    patience: Duration,
 }
 
 impl<'a> Pace<'a> {
-    pub fn new(rounds: &'a Rounds) -> Self {
-        Pace { rounds, since: Instant::now(), position: None, passed: 0, poll: Poll::start() }
+    pub fn new(rounds: &'a Rounds, patience: Duration) -> Self {
+        Pace {
+            rounds,
+            since: Instant::now(),
+            position: None,
+            passed: 0,
+            poll: Poll::start(),
+            stop: None,
+            patience,
+        }
     }
 
     fn observe(&mut self, reached: u64) {
@@ -122,6 +110,10 @@ impl<'a> Pace<'a> {
 
 impl Sink for Executor<'_> {
     fn batch_size(&self) -> usize {
+        if self.links.is_watched() {
+            // So that a loop's count stands at the round with the fault.
+            return 1;
+        }
         self.pace.as_ref().map_or(EAGER_BATCH, |pace| pace.rounds.batch.load(Relaxed).max(1))
     }
 
@@ -138,15 +130,20 @@ impl Sink for Executor<'_> {
         Ok(flag != [0; 4])
     }
 
-    fn submit(&mut self, batch: &[Command]) -> Result<()> {
+    fn submit(&mut self, batch: &[Command], resources: &Resources) -> Result<()> {
         let timelines = || self.links.open().map(|link| &link.timeline);
         if let Some(pace) = &mut self.pace {
             pace.position
                 .get_or_insert_with(|| timelines().map(|timeline| timeline.advance(0)).sum());
         }
-        match &mut self.times {
-            Some(times) => execute_timed(batch, self.links, self.store, times)?,
-            None => execute(batch, self.links, self.store, self.pace.is_some())?,
+        let (links, store, recurs) = (self.links, self.store, self.pace.is_some());
+        let run = |commands: &[Command]| match links.tracer.is_on() {
+            true => execute_timed(commands, links, store, resources),
+            false => execute(commands, links, store, recurs && !links.is_watched()),
+        };
+        match links.is_watched() {
+            true => Checked { links, store, resources }.execute(batch, &run)?,
+            false => run(batch)?,
         }
         *self.launches +=
             batch.iter().filter(|c| matches!(c, Command::Launch(_) | Command::Shade(_))).count()
@@ -160,15 +157,26 @@ impl Sink for Executor<'_> {
         }
         let Some(pace) = &mut self.pace else { return Ok(()) };
         pace.observe(timelines().map(|timeline| timeline.reached()).sum());
-        pace.poll.iter_mut().try_for_each(Poll::check)?;
-        match &mut self.watcher {
-            Some((watch, total)) => {
-                match watch((pace.passed as f64 / (*total).max(1) as f64).min(1.0)) {
-                    ControlFlow::Break(()) => Err(interrupted()),
-                    ControlFlow::Continue(()) => Ok(()),
-                }
-            }
-            None => Ok(()),
+        if pace.poll.iter_mut().try_for_each(Poll::check).is_err()
+            && pace.stop.replace(Instant::now()).is_some()
+        {
+            // Whoever asks twice doesn't want to wait.
+            return Err(interrupted());
         }
+        if let Some((watch, total)) = &mut self.watcher
+            && watch((pace.passed as f64 / (*total).max(1) as f64).min(1.0)).is_break()
+        {
+            pace.stop.get_or_insert_with(Instant::now);
+        }
+        match pace.stop {
+            Some(asked) if !pace.rounds.are_frames || asked.elapsed() >= pace.patience => {
+                Err(interrupted())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn after_frame(&mut self) -> Result<()> {
+        self.pace.as_ref().and_then(|pace| pace.stop).map_or(Ok(()), |_| Err(interrupted()))
     }
 }

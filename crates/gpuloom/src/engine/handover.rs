@@ -26,7 +26,8 @@ impl Links {
         if self.why_not_shared(link.driver)?.is_some() {
             return through_host((source, from.1), (target, to.1), bytes);
         }
-        let copied = gl::exchange((link.driver, link.backend()), own, shared, way, bytes);
+        let copy = || gl::exchange((link.driver, link.backend()), own, shared, way, bytes);
+        let copied = link.transfer("(hand-over)", bytes, copy);
         [source, target].iter().for_each(|link| _ = link.timeline.advance(1));
         copied
     }

@@ -1,10 +1,12 @@
 //! An engine's queue in one driver, with the memory that it shares with other engines there.
 
 use super::Stats;
+use super::checked::Checker;
 use super::compile::Program;
 use super::devices::Device;
 use super::pool::{DevicePool, HostPool, Retired, size_class};
 use super::timeline::Timeline;
+use super::trace::{Run, Tracer};
 use super::transfer::Ring;
 use crate::backend::{Backend, Memories, Memory, cuda, gl, opencl};
 use crate::data::{HostBytes, Storage};
@@ -13,19 +15,25 @@ use crate::plan::{BufferId, Command, Driver, Pattern, Place};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 /// Opened when they are first needed.
 pub(super) struct Links {
     pub device: Device,
     /// Set before OpenGL's link is asked for.
     pub graphics: Option<gl::Graphics>,
+    /// Set before any link is asked for.
+    pub is_checked: bool,
+    pub tracer: Arc<Tracer>,
     /// By driver.
     links: [OnceLock<Link>; 3],
 }
 
 impl Links {
     pub fn new(device: Device) -> Links {
-        Links { device, graphics: None, links: <_>::default() }
+        let is_checked = std::env::var_os("GPULOOM_CHECKED")
+            .is_some_and(|value| value != "0" && !value.is_empty());
+        Links { device, graphics: None, is_checked, tracer: <_>::default(), links: <_>::default() }
     }
 
     pub fn get(&self, driver: Driver) -> Result<&Link> {
@@ -57,7 +65,16 @@ impl Links {
                 )
             }
         };
-        Ok(slot.get_or_init(|| Link::new(self.device, driver, backend, key, memory)))
+        #[cfg(test)]
+        let (backend, key) = super::faulty::wrap(backend, driver, key);
+        let mut link = Link::new(self.device, driver, backend, key, memory);
+        (link.is_checked, link.tracer) = (self.is_checked, self.tracer.clone());
+        link.renderer = self
+            .graphics
+            .as_ref()
+            .filter(|_| driver == Driver::OpenGl)
+            .map(|graphics| graphics.info().renderer.clone());
+        Ok(slot.get_or_init(|| link))
     }
 
     pub fn replace_graphics(&mut self, graphics: gl::Graphics) {
@@ -67,6 +84,11 @@ impl Links {
             .filter_map(OnceLock::get_mut)
             .for_each(|link| drop(link.why_not_shared.take()));
         self.graphics = Some(graphics);
+    }
+
+    /// As [`Link::is_watched`].
+    pub fn is_watched(&self) -> bool {
+        self.is_checked || self.device.is_oclgrind()
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Link> {
@@ -83,6 +105,10 @@ pub(super) struct Link {
     /// The kernels that transpose; `None` if they don't build.
     pub turning: OnceLock<Option<Program>>,
     pub why_not_shared: OnceLock<Option<String>>,
+    pub is_checked: bool,
+    pub checker: Mutex<Checker>,
+    tracer: Arc<Tracer>,
+    renderer: Option<String>,
 }
 
 #[derive(Default)]
@@ -142,11 +168,43 @@ impl Link {
             counts: Counts::default(),
             turning: OnceLock::new(),
             why_not_shared: OnceLock::new(),
+            is_checked: false,
+            checker: <_>::default(),
+            tracer: <_>::default(),
+            renderer: None,
         }
     }
 
     pub fn backend(&self) -> &dyn Backend {
         &*self.timeline.backend
+    }
+
+    /// Of its device.
+    pub fn name(&self) -> &str {
+        self.renderer.as_deref().unwrap_or(self.device.name())
+    }
+
+    /// Whether a kernel's stray accesses are looked for, so that it must work on memory of its own.
+    pub fn is_watched(&self) -> bool {
+        self.is_checked || self.device.is_oclgrind()
+    }
+
+    /// Runs a transfer of `bytes`, and gives it its place in any trace.
+    #[inline]
+    pub fn transfer<T>(
+        &self,
+        name: &str,
+        bytes: usize,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if !self.tracer.is_on() || bytes == 0 {
+            return work().map_err(|error| self.timeline.blame(error));
+        }
+        let start = Instant::now();
+        let result = work().and_then(|done| self.timeline.finish().map(|()| done));
+        let seconds = start.elapsed().as_secs_f64();
+        self.tracer.add(Run { name, driver: None, device: self.name(), start, seconds, bytes });
+        result
     }
 
     pub fn place(&self) -> Place {
@@ -167,24 +225,34 @@ impl Link {
     /// Memory with unknown contents.
     pub fn allocate(&self, bytes: usize, what: &dyn Fn() -> String) -> Result<Arc<Memory>> {
         self.check_size(bytes, what)?;
-        let class = size_class(bytes).min(self.backend().largest_buffer());
-        if let Some(memory) = self.shared.memory.take(class, &self.timeline) {
-            return Ok(memory);
+        let full =
+            || Error::device(format!("the device has no room for the {bytes} bytes of {}", what()));
+        let allocate = |bytes| self.allocate_anew(bytes)?.ok_or_else(full);
+        // The simulator finds even the smallest overrun of an allocation.
+        if self.device.is_oclgrind() && self.driver == Driver::OpenCl {
+            return allocate(bytes.max(1)).map(Arc::new);
+        } else if self.is_checked {
+            return self.allocate_guarded(bytes, allocate).map(Arc::new);
         }
-        let memory = match self.backend().allocate(class)? {
+        let class = size_class(bytes).min(self.backend().largest_buffer());
+        let pooled = self.shared.memory.take(class, &self.timeline);
+        pooled.map_or_else(|| allocate(class).map(Arc::new), Ok)
+    }
+
+    fn allocate_anew(&self, bytes: usize) -> Result<Option<Memory>> {
+        let attempt = || self.backend().allocate(bytes).map_err(|error| self.timeline.blame(error));
+        let memory = match attempt()? {
             Some(memory) => Some(memory),
             None => {
                 // The drivers draw on the same memory.
                 let all: Vec<_> =
                     SHARED.lock().iter().filter_map(|shared| shared.1.upgrade()).collect();
                 all.iter().for_each(|shared| shared.memory.trim(None));
-                self.backend().allocate(class)?
+                attempt()?
             }
         };
         self.timeline.advance(1);
-        let full =
-            || Error::device(format!("the device has no room for the {bytes} bytes of {}", what()));
-        memory.map(Arc::new).ok_or_else(full).inspect(|_| self.count_allocation())
+        Ok(memory.inspect(|_| self.count_allocation()))
     }
 
     pub fn count_allocation(&self) {
@@ -200,7 +268,11 @@ impl Link {
         }
         let is_exported = Arc::strong_count(&memory) > 1;
         let retired = Retired::new(memory, self.timeline.now());
-        if is_exported { retired.free() } else { self.shared.memory.put(retired) }
+        if is_exported || self.is_watched() {
+            retired.free()
+        } else {
+            self.shared.memory.put(retired)
+        }
     }
 
     /// Pooled, and on CUDA pinned, unless callers are holding on to too much of that.
@@ -224,8 +296,8 @@ impl Link {
         recurs: bool,
     ) -> Result<u64> {
         let result = self.backend().submit(commands, memories, recurs);
-        let position = self.timeline.advance(commands.len());
-        result.map(|()| position)
+        let position = self.timeline.advance_past(commands);
+        result.map(|()| position).map_err(|error| self.timeline.blame(error))
     }
 
     pub fn zero(&self, memory: &Memory, offset: usize, bytes: usize) -> Result<()> {

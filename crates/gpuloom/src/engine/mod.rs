@@ -3,20 +3,28 @@
 mod buffers;
 mod cache;
 mod call;
+mod checked;
 mod compile;
 mod devices;
 mod executor;
+#[cfg(test)]
+mod faulty;
 mod foreign;
+mod guards;
 mod handover;
 mod interrupt;
 mod link;
 mod parts;
 mod pool;
 mod run;
+mod scans;
 mod shaders;
 mod snapshot;
 mod store;
+mod suspects;
+mod timed;
 mod timeline;
+mod trace;
 mod transfer;
 mod transpose;
 
@@ -25,7 +33,6 @@ pub(crate) use call::Passed;
 pub(crate) use compile::Toolchain;
 pub use compile::{KernelInfo, Program};
 pub use devices::{DeviceInfo, DeviceKind, devices, graphics_info, setup_problems};
-pub use executor::PassTimes;
 pub use foreign::{AnyArray, DeviceArray, Sharing};
 pub(crate) use interrupt::check_for_interrupt;
 pub use interrupt::set_interrupt_check;
@@ -34,6 +41,8 @@ pub use run::Watcher;
 pub(crate) use shaders::{BuiltShader, ShaderSource};
 pub use shaders::{check_shader, expand_shader};
 pub use timeline::Event;
+pub(crate) use timeline::finish_everything;
+pub use trace::{PassProfile, Trace};
 pub(crate) use transfer::blame;
 
 use crate::backend::gl::Graphics;
@@ -44,6 +53,7 @@ use crate::source::Source;
 use devices::Device;
 use link::Links;
 use shaders::Stages;
+use std::time::Duration;
 use store::Store;
 
 /// Running totals.
@@ -66,8 +76,8 @@ pub(crate) struct Engine {
     pub resources: Resources,
     pub toolchain: Toolchain,
     pub view: View,
-    /// While it is there, passes run one at a time and add to it.
-    pub times: Option<PassTimes>,
+    /// How long a frame that is interrupted gets to end.
+    pub patience: Duration,
     /// Whether the user named the device.
     is_particular: bool,
     /// Before `links`, so that memory is freed while its queue exists.
@@ -94,9 +104,9 @@ impl Engine {
         links.graphics = graphics;
         Ok(Engine {
             resources: Resources::default(),
-            toolchain: Toolchain::new(device),
+            toolchain: Toolchain::new(device).keeping_lines(links.is_checked),
             view: View::default(),
-            times: None,
+            patience: Duration::from_millis(500),
             is_particular,
             store: Store::default(),
             links,
@@ -106,12 +116,22 @@ impl Engine {
         })
     }
 
+    /// Turns checked mode on if `is_wanted`, in an engine that has done nothing yet.
+    pub fn checked(mut self, is_wanted: bool) -> Engine {
+        self.links.is_checked |= is_wanted;
+        self.toolchain = self.toolchain.clone().keeping_lines(is_wanted);
+        self
+    }
+
     /// Makes sure that there is a device for kernels.
     pub fn choose_device(&mut self) -> Result<()> {
         if let Device::Absent = self.links.device {
             let device = devices::choose(Some("auto"))?;
-            (self.links.device, self.toolchain, self.last_driver) =
-                (device, Toolchain::new(device), device.driver());
+            (self.links.device, self.toolchain, self.last_driver) = (
+                device,
+                Toolchain::new(device).keeping_lines(self.links.is_checked),
+                device.driver(),
+            );
         }
         Ok(())
     }
@@ -177,7 +197,7 @@ impl Engine {
     }
 
     pub fn is_cpu(&self) -> bool {
-        matches!(self.links.device, Device::OpenCl(device) if device.is_cpu)
+        self.links.device.is_cpu()
     }
 
     pub fn has_f64_tensor_cores(&self) -> bool {

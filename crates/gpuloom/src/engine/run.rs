@@ -10,12 +10,13 @@ use crate::error::{Error, Result};
 use crate::plan::gl::TextureFormat;
 use crate::plan::{
     self, Action, BufferId, Command, Driver, Params, Place, Plan, Resource, Resources, Rounds,
-    Scope, Step,
+    Scope, Sink, Step,
 };
 use std::ops::ControlFlow;
 
 /// Called now and then during a long run, with the fraction that is done. `Break` stops the run,
-/// with an `Interrupted` error, at the end of a round of its innermost long loop.
+/// with an `Interrupted` error: a pipeline at the end of its frame, if that comes within half a second,
+/// and otherwise at the end of a round of the innermost long loop.
 pub type Watcher<'a> = &'a mut dyn FnMut(f64) -> ControlFlow<()>;
 
 impl Engine {
@@ -93,12 +94,12 @@ impl Engine {
         // Another library may use these at any time, so between plans they are always in CUDA.
         let needed = plan.needs.iter().map(|need| need.0);
         let exported: Vec<_> = needed.filter(|&buffer| self.is_exported(buffer)).collect();
-        let pace = rounds.map(Pace::new);
+        let pace = rounds.map(|rounds| Pace::new(rounds, self.patience));
         let watcher = watcher.map(|watcher| (watcher as Watcher, plan.commands()));
         let (links, store, launches) = (&self.links, &self.store, &mut self.launches);
-        let mut executor =
-            Executor { links, store, launches, pace, watcher, times: self.times.as_mut() };
-        let ran = plan::schedule(&plan, &mut self.resources, &mut executor);
+        let mut executor = Executor { links, store, launches, pace, watcher };
+        let ran = plan::schedule(&plan, &mut self.resources, &mut executor)
+            .and_then(|()| executor.after_frame());
         for buffer in exported {
             self.bring(buffer, Driver::Cuda)?;
             self.resources[buffer].written_at(Place::Device(Driver::Cuda));

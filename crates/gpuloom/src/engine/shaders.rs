@@ -162,6 +162,9 @@ impl Stages {
                 && !main.uses("gl_SampleMask"),
             why_not_compute,
             sets_point_size: self.0[0].uses("gl_PointSize"),
+            asks_lengths: self.0.iter().any(|stage| {
+                stage.text().split('.').any(|after| after.trim_start().starts_with("length"))
+            }),
             mentions: self.0.iter().flat_map(Glsl::mentions).collect(),
             limits: graphics.limits(),
             handle: Box::new(program),

@@ -1,4 +1,4 @@
-//! Copies resources for a window, and moves an engine into the window's context.
+//! Copies resources for a window or a checkpoint, and moves an engine into the window's context.
 
 use super::Engine;
 use crate::backend::gl::{Graphics, Texture};
@@ -7,6 +7,7 @@ use crate::data::{Array, ArrayView};
 use crate::error::{Error, Result};
 use crate::plan::gl::{Hazards, TextureFormat};
 use crate::plan::{BufferId, Command, Driver, Place, Resource, Typing};
+use crate::source::Texel;
 
 impl Engine {
     /// A copy of `name`, in `old` if that has the format; `None` if no texture can hold its numbers.
@@ -51,6 +52,18 @@ impl Engine {
         }
         self.upload("", &view, 0)?;
         self.snapshot("", old)
+    }
+
+    /// The depth buffer of `name` as a target of this kind, if it has one.
+    pub fn depth(&self, name: &str, texel: Texel) -> Result<Option<Vec<f32>>> {
+        let memory = self.store.find(self.resources.id(name)?, Place::Texture(texel));
+        memory.map_or(Ok(None), |memory| Texture::of(memory)?.read_depth())
+    }
+
+    pub fn set_depth(&mut self, name: &str, texel: Texel, depths: &[f32]) -> Result<()> {
+        let (buffer, place) = (self.resources.id(name)?, Place::Texture(texel));
+        self.provide(buffer, place)?;
+        Texture::of(self.store.get(buffer, place)?)?.write_depth(depths)
     }
 
     /// Goes on in another context, to which its shaders must then be loaded. What only the old one

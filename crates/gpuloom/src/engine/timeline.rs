@@ -2,17 +2,29 @@
 //! to know.
 
 use super::interrupt::Poll;
+use super::suspects::Suspects;
 use crate::backend::{Backend, Fence};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::plan::Command;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 const MANY_COMMANDS: u64 = 8;
 const BRIEF: Duration = Duration::from_micros(150);
 const LONGEST_NAP: Duration = Duration::from_millis(5);
+
+static ALL: Mutex<Vec<Weak<Timeline>>> = Mutex::new(Vec::new());
+
+/// Waits for every queue of the process.
+pub(crate) fn finish_everything() -> Result<()> {
+    let all: Vec<_> = ALL.lock().iter().filter_map(Weak::upgrade).collect();
+    all.iter()
+        .filter(|timeline| timeline.now().pending().is_some())
+        .try_for_each(|timeline| timeline.finish())
+}
 
 pub(super) struct Timeline {
     pub backend: Box<dyn Backend>,
@@ -20,16 +32,34 @@ pub(super) struct Timeline {
     reached: AtomicU64,
     /// Oldest first.
     fences: Mutex<VecDeque<(u64, Arc<dyn Fence>)>>,
+    suspects: Mutex<Suspects>,
 }
 
 impl Timeline {
     pub fn new(backend: Box<dyn Backend>) -> Arc<Timeline> {
-        Arc::new(Timeline {
+        let timeline = Arc::new(Timeline {
             backend,
             queued: 0.into(),
             reached: 0.into(),
             fences: Mutex::default(),
-        })
+            suspects: Mutex::default(),
+        });
+        let mut all = ALL.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&timeline));
+        timeline
+    }
+
+    /// [`Self::advance`] for commands that may fault.
+    pub fn advance_past(&self, commands: &[Command]) -> u64 {
+        let position = self.advance(commands.len());
+        self.suspects.lock().note(commands, position);
+        position
+    }
+
+    /// Says which passes a fault of the device may have come from.
+    pub fn blame(&self, error: Error) -> Error {
+        self.suspects.lock().blame(error, self.reached())
     }
 
     /// To be called after queueing work. Returns the new position.
@@ -57,7 +87,10 @@ impl Timeline {
         if let Some(fence) = fences.iter().find(|fence| fence.0 >= position) {
             return Ok(fence.clone());
         }
-        let fence = (self.queued.load(SeqCst), Arc::from(self.backend.fence()?));
+        let fence = (
+            self.queued.load(SeqCst),
+            Arc::from(self.backend.fence().map_err(|error| self.blame(error))?),
+        );
         fences.push_back(fence.clone());
         Ok(fence)
     }
@@ -73,7 +106,7 @@ impl Timeline {
 
     pub fn finish(&self) -> Result<()> {
         let position = self.queued.load(SeqCst);
-        self.backend.finish().map(|()| self.passed(position))
+        self.backend.finish().map(|()| self.passed(position)).map_err(|error| self.blame(error))
     }
 
     fn passed(&self, position: u64) {
@@ -137,7 +170,10 @@ impl Event {
     fn check(&self, is_passed: impl FnOnce(&dyn Fence) -> Result<bool>) -> Result<bool> {
         let Some(timeline) = self.pending() else { return Ok(true) };
         let (position, fence) = timeline.fence_for(self.position)?;
-        Ok(is_passed(&*fence)?.then(|| timeline.passed(position)).is_some())
+        Ok(is_passed(&*fence)
+            .map_err(|error| timeline.blame(error))?
+            .then(|| timeline.passed(position))
+            .is_some())
     }
 
     fn pending(&self) -> Option<&Arc<Timeline>> {

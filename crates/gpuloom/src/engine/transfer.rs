@@ -88,6 +88,18 @@ impl Link {
         target: &Memory,
         offset: usize,
     ) -> Result<()> {
+        let bytes = layout.device_bytes(array.shape());
+        self.transfer("(upload)", bytes, || self.send(array, layout, target, offset))
+    }
+
+    /// [`Self::upload`] as part of another transfer.
+    pub(super) fn send(
+        &self,
+        array: &ArrayView,
+        layout: &Layout,
+        target: &Memory,
+        offset: usize,
+    ) -> Result<()> {
         let (conversion, backend) = (Conversion::new(layout, &array.strided), self.backend());
         let total = conversion.device_bytes();
         if total == 0 {
@@ -143,6 +155,20 @@ impl Link {
         layout: &Layout,
         array: &mut ArrayViewMut,
     ) -> Result<()> {
+        let bytes = layout.device_bytes(array.shape());
+        self.transfer("(download)", bytes, || self.fetch(source, offset, layout, array))?;
+        self.counts.bytes_to_host.fetch_add(bytes as u64, Relaxed);
+        Ok(())
+    }
+
+    /// [`Self::download`] for gpuloom's own ends, which neither the totals nor a trace show.
+    pub(super) fn fetch(
+        &self,
+        source: &Memory,
+        offset: usize,
+        layout: &Layout,
+        array: &mut ArrayViewMut,
+    ) -> Result<()> {
         let (conversion, backend) = (Conversion::new(layout, &array.strided), self.backend());
         let total = conversion.device_bytes();
         if total == 0 {
@@ -180,7 +206,6 @@ impl Link {
                 false => starts.try_for_each(|start| receive(start, host, 0)),
             }?;
         }
-        self.counts.bytes_to_host.fetch_add(total as u64, Relaxed);
         Ok(())
     }
 
@@ -204,7 +229,9 @@ impl Link {
             };
         let mut array = Array { storage, strided };
         if is_pinned && is_verbatim {
-            self.backend().read_now(source, offset, array.as_bytes_mut())?;
+            self.transfer("(download)", bytes, || {
+                self.backend().read_now(source, offset, array.as_bytes_mut())
+            })?;
             self.counts.bytes_to_host.fetch_add(bytes as u64, Relaxed);
         } else {
             self.download(source, offset, layout, &mut (&mut array).into())?;

@@ -53,7 +53,7 @@ impl Link {
         let (Ok(call), Ok(draft)) = (call, self.allocate(bytes, &String::new)) else {
             return Ok(false);
         };
-        let result = (self.upload(in_order, layout, &draft, 0))
+        let result = (self.send(in_order, layout, &draft, 0))
             .and_then(|()| self.submit(&[Command::Launch(call)], &[&*draft, target], false));
         self.release(draft);
         result.map(|_| true)

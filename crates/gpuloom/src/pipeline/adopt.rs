@@ -24,7 +24,7 @@ pub(super) enum Cause {
 pub(super) struct Made {
     declaration: String,
     dtype: DType,
-    shape: Shape,
+    pub shape: Shape,
 }
 
 /// A resource to make, and whether it takes its contents from the one that it replaces.
@@ -63,10 +63,7 @@ impl Pipeline {
     ) -> Result<Vec<String>> {
         let size = size.map_or_else(|| blueprint.description.size(params), textures::check_size);
         self.engine.view.size = faults.keep(size).unwrap_or(self.engine.view.size);
-        let mut values = params.clone();
-        for (name, side) in ["iWidth", "iHeight"].into_iter().zip(self.engine.view.size) {
-            values.set(name, params.get(name).cloned().unwrap_or(side.into()));
-        }
+        let values = with_size(params, self.engine.view.size);
 
         let (mut broken, mut made, mut remakes) =
             (blueprint.broken.clone(), IndexMap::new(), Vec::new());
@@ -204,6 +201,15 @@ impl Pipeline {
             None => spec.contents(name, resource, &blueprint.description.folders),
         }
     }
+}
+
+/// The parameters, and the built-in names that count as such.
+pub(super) fn with_size(params: &Params, size: [usize; 2]) -> Params {
+    let mut values = params.clone();
+    for (name, side) in ["iWidth", "iHeight"].into_iter().zip(size) {
+        values.set(name, params.get(name).cloned().unwrap_or(side.into()));
+    }
+    values
 }
 
 fn whole(array: Array) -> Contents {

@@ -106,6 +106,17 @@ impl Blueprint {
         self.resources.keys().map(String::as_str).filter(|name| !name.starts_with('<'))
     }
 
+    /// Changes with any edit to the pipeline or its programs, wherever the files lie.
+    pub fn fingerprint(&self) -> String {
+        let kernels = self.programs.iter().flatten().map(Program::expanded);
+        let shaders = self.shaders.iter().flatten().flat_map(|built| &built.files);
+        let mut hasher = blake3::Hasher::new();
+        for text in kernels.chain(shaders.chain([&self.description.file]).map(|file| &*file.text)) {
+            hasher.update(text.as_bytes());
+        }
+        hasher.finalize().to_string()
+    }
+
     /// Every file that went into it, its resources' first contents aside.
     pub fn files(&self) -> Vec<PathBuf> {
         let kernels = self.programs.iter().flatten().flat_map(|program| program.source().files());

@@ -3,7 +3,6 @@
 use super::Pipeline;
 use super::adopt::Cause;
 use super::blueprint::Blueprint;
-use crate::engine::PassTimes;
 use crate::error::{Faults, Result};
 use crate::plan::gl::{Camera, View};
 use crate::plan::{Action, Driver, Homes, Operand, Params, Rounds, Step};
@@ -11,6 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 const MOST_REDRAWN: usize = 64;
+
+/// Seconds by the name of a pass.
+pub type PassTimes = indexmap::IndexMap<String, f64>;
 
 impl Pipeline {
     /// Reads its files again. After an error it goes on as it was.
@@ -175,13 +177,17 @@ impl Pipeline {
         self.engine.run(&[again.into()], &self.steps.values, None).map(drop)
     }
 
-    /// Runs one frame with a wait after each pass, and returns the seconds that each took.
+    /// Runs one frame, and returns the seconds that each pass took.
     pub fn run_timed(&mut self) -> Result<PassTimes> {
         self.run(0)?;
-        self.engine.times = Some(PassTimes::new());
-        let ran = self.run(1);
-        let times = self.engine.times.take();
-        ran.map(|()| times.unwrap_or_default())
+        self.start_trace();
+        let (ran, trace, mut times) = (self.run(1), self.stop_trace()?, PassTimes::new());
+        for pass in trace.passes() {
+            let name =
+                if pass.name.starts_with('(') { "copies and hand-overs" } else { &pass.name };
+            *times.entry(name.into()).or_default() += pass.seconds;
+        }
+        ran.map(|()| times)
     }
 }
 

@@ -3,13 +3,16 @@
 mod adopt;
 mod blueprint;
 mod buffers;
+mod checkpoint;
 mod controls;
 mod description;
 mod explain;
 mod folders;
 mod gl_passes;
 mod json;
+mod keeping;
 mod live;
+mod lockstep;
 mod lowering;
 mod meshes;
 mod obj;
@@ -23,12 +26,13 @@ mod textures;
 mod wiring;
 
 pub use controls::Control;
+pub use live::PassTimes;
 pub use screen::{Screen, Snapshot};
 
 use crate::backend::gl::{Graphics, GraphicsInfo};
 use crate::data::files::{self, Recorder, RowZero};
 use crate::data::{Array, Value};
-use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Sharing, Stats, Watcher};
+use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Sharing, Stats, Trace, Watcher};
 use crate::error::{ErrorKind, Faults, Result};
 use crate::plan::{Action, Driver, Params, Rounds, Step};
 use crate::workspace::Buffer;
@@ -72,6 +76,8 @@ pub struct PipelineOptions {
     pub load: IndexMap<String, PathBuf>,
     /// More folders for the pipeline's files and for `#include`.
     pub include: Vec<PathBuf>,
+    /// As in [`WorkspaceOptions`](crate::WorkspaceOptions).
+    pub checked: bool,
 }
 
 /// A built and checked pipeline, with its buffers on the device.
@@ -84,6 +90,8 @@ pub struct PipelineOptions {
 /// # Ok::<(), gpuloom::Error>(())
 /// ```
 pub struct Pipeline {
+    /// Before the engine, whose memory a checkpoint that is being written may hold.
+    keeping: Option<keeping::Keeping>,
     engine: Engine,
     source: PipelineSource,
     options: PipelineOptions,
@@ -132,7 +140,8 @@ impl Pipeline {
     /// Builds a pipeline with other values, inputs or folders, or on a chosen device.
     pub fn with(source: impl Into<PipelineSource>, options: PipelineOptions) -> Result<Self> {
         let (source, mut faults) = (source.into(), Faults::default());
-        let mut engine = Engine::open_lazily(options.device.as_deref(), None)?;
+        let mut engine =
+            Engine::open_lazily(options.device.as_deref(), None)?.checked(options.checked);
         let blueprint =
             Arc::new(Blueprint::load(&source, &options, &mut engine, None, &mut faults)?);
         let own = blueprint.description.params();
@@ -140,6 +149,7 @@ impl Pipeline {
             faults.keep(blueprint.description.changed(&own, &options.params)).unwrap_or(own);
         let size = options.size;
         let mut pipeline = Pipeline {
+            keeping: None,
             engine,
             source,
             options,
@@ -297,14 +307,30 @@ impl Pipeline {
 
     /// [`run`](Self::run), reporting the frames' progress to `watcher`, which may stop them.
     pub fn run_watched(&mut self, frames: u64, watcher: Watcher) -> Result<()> {
+        match self.keeping {
+            Some(_) => self.run_keeping(frames, watcher),
+            None => self.advance(frames, watcher),
+        }
+    }
+
+    fn advance(&mut self, frames: u64, watcher: Watcher) -> Result<()> {
         if !self.has_started {
+            let setup = Arc::new(Rounds::frames());
             let ran = self.engine.run(
-                &[self.steps.setup_once()],
+                &[Action::Repeat {
+                    times: 1,
+                    rounds: setup.clone(),
+                    body: self.steps.setup.clone(),
+                }
+                .into()],
                 &self.steps.values,
                 Some(&mut |_| watcher(0.0)),
             );
             self.has_started =
                 ran.as_ref().map_or_else(|error| error.kind() == ErrorKind::Interrupted, |_| true);
+            if setup.is_within_one() {
+                self.frames.begin_one();
+            }
             ran?;
         }
         self.engine
@@ -317,9 +343,25 @@ impl Pipeline {
         self.frames.done()
     }
 
-    /// Waits for all queued work, and reports any fault in it.
+    /// Waits for all queued work and any checkpoint that is being written, and reports any fault in it.
     pub fn finish(&self) -> Result<()> {
-        self.engine.wait()
+        self.engine.wait()?;
+        self.keeping.as_ref().map_or(Ok(()), keeping::Keeping::wait)
+    }
+
+    /// Starts timing each pass and transfer. Traces may nest.
+    pub fn start_trace(&self) {
+        self.engine.start_trace();
+    }
+
+    /// Ends the latest trace.
+    pub fn stop_trace(&self) -> Result<Trace> {
+        self.engine.stop_trace()
+    }
+
+    /// Measures the bytes that a plain copy on `driver`'s device reads and writes in a second.
+    pub fn bandwidth(&self, driver: Driver) -> Result<f64> {
+        self.engine.bandwidth(driver)
     }
 
     /// Running totals.

@@ -4,6 +4,7 @@ use super::gl::{Barriers, Invocation};
 use super::{BufferId, Driver, Geometry, Grid, Kernel, Name, Place, Sampler, Slot};
 use crate::data::{Bytes, DType, Mismatch, Scalar};
 use crate::error::Result;
+use crate::source::Param;
 use smallvec::SmallVec;
 use std::fmt;
 use std::sync::Arc;
@@ -69,6 +70,46 @@ impl Command {
             _ => None,
         }
     }
+
+    /// The resources that it names, if it is one of the user's passes.
+    pub fn accesses(&self) -> Vec<Access<'_>> {
+        match self {
+            Command::Launch(Call { launch, buffers, .. }) => {
+                let (params, mut buffers) = (&launch.kernel.signature.params, buffers.iter());
+                let access = |(binding, param)| {
+                    let &Binding::Buffer { slot, place, may_write } = binding else { return None };
+                    Some(Access {
+                        slot,
+                        buffer: *buffers.next()?,
+                        place,
+                        may_write,
+                        param: Some(param),
+                    })
+                };
+                launch.bindings.iter().zip(params).filter_map(access).collect()
+            }
+            Command::Shade(Invocation { shade, buffers, .. }) => (shade.uses.iter().zip(buffers))
+                .map(|(used, &(buffer, _))| Access {
+                    slot: used.slot,
+                    buffer,
+                    place: used.place,
+                    may_write: used.role.may_write(),
+                    param: None,
+                })
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A resource in one round of a pass.
+pub(crate) struct Access<'a> {
+    pub slot: Slot,
+    pub buffer: BufferId,
+    pub place: Place,
+    pub may_write: bool,
+    /// `None` for a shader.
+    pub param: Option<&'a Param>,
 }
 
 /// One, two or four bytes to repeat.

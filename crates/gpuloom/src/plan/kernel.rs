@@ -3,6 +3,7 @@
 use super::Limits;
 use crate::error::{Error, Result};
 use crate::source::Signature;
+use crate::text::Span;
 use std::any::Any;
 use std::fmt::{self, Display};
 use std::sync::{Arc, OnceLock};
@@ -32,6 +33,8 @@ impl Display for Driver {
 pub(crate) struct Unit {
     pub text: String,
     pub flags: String,
+    /// Where each line came from; empty unless faults are being looked for.
+    pub origins: Vec<Option<Span>>,
 }
 
 pub(crate) struct Kernel {

@@ -18,7 +18,7 @@ mod step;
 mod typing;
 
 pub(crate) use bind::{Plan, Scope, bind, driver_for, fill_pattern};
-pub(crate) use command::{Argument, Call, Command, Pattern};
+pub(crate) use command::{Access, Argument, Call, Command, Pattern};
 pub(crate) use explain::explain;
 pub(crate) use geometry::{Geometry, Limits, Part};
 pub use geometry::{Grid, round_up};

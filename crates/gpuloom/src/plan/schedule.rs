@@ -14,7 +14,12 @@ pub(crate) trait Sink {
     fn batch_size(&self) -> usize;
 
     /// An error ends the plan; the buffers are then as this batch leaves them.
-    fn submit(&mut self, batch: &[Command]) -> Result<()>;
+    fn submit(&mut self, batch: &[Command], resources: &Resources) -> Result<()>;
+
+    /// Called where a pipeline's frame ends. An error ends the plan there.
+    fn after_frame(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether the first four bytes of a buffer are other than zero, once all batches have run.
     fn is_set(&mut self, buffer: BufferId, place: Place) -> Result<bool>;
@@ -43,7 +48,11 @@ struct Scheduler<'a> {
 impl Scheduler<'_> {
     fn cut(&mut self) -> Result<()> {
         self.resources.hazards.guard(&mut self.batch);
-        let result = if self.batch.is_empty() { Ok(()) } else { self.sink.submit(&self.batch) };
+        let result = if self.batch.is_empty() {
+            Ok(())
+        } else {
+            self.sink.submit(&self.batch, self.resources)
+        };
         self.batch.clear();
         result
     }
@@ -92,6 +101,7 @@ impl Scheduler<'_> {
                 let wanted = (self.sink.batch_size() as f64 / round_cost) as u64;
                 left_in_batch = rounds_in_batch(wanted, frame, period);
             }
+            rounds.begin_one();
             self.passes(
                 body,
                 Clock { frame, step: if rounds.is_unseen { outer.step } else { step } },
@@ -102,7 +112,10 @@ impl Scheduler<'_> {
                 self.cut()?;
             } else if self.batch.is_empty() && (step + 1).is_multiple_of(1 << 16) {
                 // Even a loop of nothing but swaps can be stopped.
-                self.sink.submit(&[])?;
+                self.sink.submit(&[], self.resources)?;
+            }
+            if rounds.are_frames {
+                self.sink.after_frame()?;
             }
         }
         if is_long { self.cut() } else { Ok(()) }

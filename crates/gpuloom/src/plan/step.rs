@@ -8,7 +8,7 @@ use crate::source::Param;
 use crate::text::Span;
 use indexmap::IndexMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub(crate) type Name = Arc<str>;
 
@@ -113,6 +113,7 @@ pub(crate) struct Rounds {
     /// A buffer whose first number is read before each round; zero ends the loop.
     pub(super) condition: Option<Name>,
     done: AtomicU64,
+    is_within: AtomicBool,
     /// The batch size that suited its kernels last time.
     pub batch: AtomicUsize,
 }
@@ -133,11 +134,21 @@ impl Rounds {
 
     pub fn set_done(&self, rounds: u64) {
         self.done.store(rounds, Relaxed);
+        self.is_within.store(false, Relaxed);
+    }
+
+    /// Whether a round has been begun, and not ended.
+    pub fn is_within_one(&self) -> bool {
+        self.is_within.load(Relaxed)
+    }
+
+    pub fn begin_one(&self) {
+        self.is_within.store(true, Relaxed);
     }
 
     /// Only the engine that runs the loop counts, so this needs no atomic addition.
     pub(super) fn count_one(&self) {
-        self.done.store(self.done() + 1, Relaxed);
+        self.set_done(self.done() + 1);
     }
 }
 

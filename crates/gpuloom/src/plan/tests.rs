@@ -28,7 +28,7 @@ fn kernel(source: &str) -> Arc<Kernel> {
     let code = || Code { limits: limits(false, true), handle: Box::new(()) };
     Arc::new(Kernel {
         signature: expand(source).unwrap().kernels.remove(0),
-        unit: Arc::new(Unit { text: source.into(), flags: String::new() }),
+        unit: Arc::new(Unit { text: source.into(), flags: String::new(), origins: Vec::new() }),
         cuda: Some(Ok(code())),
         opencl: OnceLock::from(code()),
     })
@@ -70,7 +70,7 @@ impl Sink for Recorder {
         Ok(false)
     }
 
-    fn submit(&mut self, batch: &[Command]) -> Result<()> {
+    fn submit(&mut self, batch: &[Command], _: &Resources) -> Result<()> {
         self.1.push(batch.to_vec());
         Ok(())
     }

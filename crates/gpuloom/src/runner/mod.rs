@@ -16,7 +16,7 @@ pub use host::HostArray;
 pub use setup::{RunnerOptions, RunnerSetup};
 
 use crate::data::{Element, Scalar, Value};
-use crate::engine::{DeviceInfo, Event, Stats};
+use crate::engine::{DeviceInfo, Event, Stats, Trace};
 use crate::error::{Error, Result};
 use crate::plan::{Grid, Params};
 use crate::source::Source;
@@ -228,6 +228,16 @@ impl<'a> Runner<'a> {
     /// Waits for all queued work, and reports any fault in it.
     pub fn finish(&self) -> Result<()> {
         self.workspace.finish()
+    }
+
+    /// Starts timing each pass and transfer. Traces may nest.
+    pub fn start_trace(&self) {
+        self.workspace.start_trace();
+    }
+
+    /// Ends the latest trace.
+    pub fn stop_trace(&self) -> Result<Trace> {
+        self.workspace.stop_trace()
     }
 
     /// Running totals.

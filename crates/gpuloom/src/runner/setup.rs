@@ -6,7 +6,7 @@ use super::layout::{self, Bound, Form};
 use crate::data::Scalar;
 use crate::error::{Error, Faults, Result};
 use crate::plan::{Params, Resource, Typing};
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, WorkspaceOptions};
 use indexmap::IndexMap;
 
 /// The choices that [`Runner::define`] leaves at their defaults.
@@ -16,11 +16,13 @@ pub struct RunnerOptions {
     pub device: Option<String>,
     /// Kernels' `int_t`: [`Scalar::I64`], the default, or [`Scalar::I32`].
     pub int_type: Scalar,
+    /// As in [`WorkspaceOptions`](crate::WorkspaceOptions).
+    pub checked: bool,
 }
 
 impl Default for RunnerOptions {
     fn default() -> Self {
-        RunnerOptions { device: None, int_type: Scalar::I64 }
+        RunnerOptions { device: None, int_type: Scalar::I64, checked: false }
     }
 }
 
@@ -32,7 +34,10 @@ pub struct RunnerSetup<'a> {
 
 impl<'a> RunnerSetup<'a> {
     /// For partitions with these numbers of elements, any of which may be zero.
-    pub fn new(sizes: &[usize], RunnerOptions { device, int_type }: RunnerOptions) -> Result<Self> {
+    pub fn new(
+        sizes: &[usize],
+        RunnerOptions { device, int_type, checked }: RunnerOptions,
+    ) -> Result<Self> {
         let most = match int_type {
             Scalar::I32 => i32::MAX as usize,
             Scalar::I64 => isize::MAX as usize / sizes.len().max(1),
@@ -51,7 +56,8 @@ impl<'a> RunnerSetup<'a> {
                 int_type.numpy_name()
             )));
         }
-        let (workspace, sizes) = (Workspace::on(device.as_deref())?, sizes.into());
+        let (workspace, sizes) =
+            (Workspace::with(WorkspaceOptions { device, checked })?, sizes.into());
         let (bindings, kernels, built, exchanges) = <_>::default();
         Ok(RunnerSetup {
             runner: Runner { workspace, sizes, int_type, bindings, kernels, built, exchanges },

@@ -127,6 +127,15 @@ impl Expanded {
         self.text.files()
     }
 
+    /// Where each line of [`Self::text`] came from.
+    pub fn line_origins(&self) -> Vec<Option<Span>> {
+        let origin = |(start, line): (usize, &str)| {
+            self.text
+                .locate(start + line.len() - line.trim_start().len()..start + line.trim_end().len())
+        };
+        crate::text::lines_with_offsets(self.text()).map(origin).collect()
+    }
+
     /// [`Self::text`], with `#line` directives if `__LINE__` or `__FILE__` would otherwise change.
     pub fn numbered(&self) -> Option<String> {
         let (mut numbered, mut copied) = (String::new(), 0);

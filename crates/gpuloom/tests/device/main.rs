@@ -1,5 +1,6 @@
 //! Tests that run kernels, on the device that `GPULOOM_DEVICE` names. A missing driver fails them.
 
+mod checked;
 mod drivers;
 mod examples;
 mod gl;

@@ -28,15 +28,15 @@ impl Drop for Module {
     }
 }
 
-/// For each of `kernels`, its code, or why it must run on OpenCL. `binary` is what NVIDIA's OpenCL
+/// For each of `kernels`, its code, or why it must run on OpenCL. `text` is what NVIDIA's OpenCL
 /// compiler made of their source.
 pub fn load(
     device: &'static Device,
-    binary: &[u8],
+    text: &str,
     kernels: &[Signature],
 ) -> Result<Vec<Result<Code, String>>> {
     let _entered = device.enter()?;
-    let adapted = ptx::adapt(&String::from_utf8_lossy(binary), kernels, device.overlaps_launches);
+    let adapted = ptx::adapt(text, kernels, device.overlaps_launches);
     let module = match adapted.entries.iter().any(Result::is_ok) {
         true => load_module(device, adapted.text),
         false => Err(String::new()),

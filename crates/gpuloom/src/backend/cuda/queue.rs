@@ -9,6 +9,7 @@ use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way};
 use crate::data::Storage;
 use crate::error::{Error, Result};
 use crate::plan::Command;
+use cudarc::driver::sys::CUevent_flags::{CU_EVENT_DEFAULT, CU_EVENT_DISABLE_TIMING};
 use cudarc::driver::sys::{self, CUresult};
 use std::ops::Range;
 use std::sync::Arc;
@@ -39,6 +40,10 @@ impl Backend for Queue {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage> {
         Ok(Box::new(Pinned::new(self.device, bytes)?))
+    }
+
+    fn window(&self, whole: &Memory, offset: usize) -> Result<Memory> {
+        Ok(Memory::new(whole.handle + offset, whole.bytes - offset, ()))
     }
 
     unsafe fn lend(&self, start: *mut u8, bytes: usize, _may_write: bool) -> Result<Memory> {
@@ -87,6 +92,21 @@ impl Backend for Queue {
         self.stream.submit(commands, memories, recurs)
     }
 
+    fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
+        let stamp =
+            || self.stream.then(|stream| Event::record(self.device, stream, CU_EVENT_DEFAULT));
+        let start = stamp()?;
+        let ends = passes.iter().map(|pass| self.submit(pass, memories, false).and(stamp()));
+        let ends = ends.collect::<Result<Vec<_>>>()?;
+        self.finish()?;
+        let _entered = self.device.enter()?;
+        // SAFETY: both events are ours, and have been passed.
+        let milliseconds = |end: &Event| unsafe {
+            made("time a pass", |out| sys::cuEventElapsedTime(out, start.1.0, end.1.0))
+        };
+        ends.iter().map(|end| Ok(f64::from(milliseconds(end)?) / 1e3)).collect()
+    }
+
     fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
         Ok(Box::new(Registration::new(self.device, name)?))
     }
@@ -109,7 +129,9 @@ impl Backend for Queue {
     }
 
     fn fence(&self) -> Result<Box<dyn Fence>> {
-        self.stream.then_mark(|stream| Ok(Box::new(Event::record(self.device, stream)?) as _))
+        self.stream.then_mark(|stream| {
+            Ok(Box::new(Event::record(self.device, stream, CU_EVENT_DISABLE_TIMING)?) as _)
+        })
     }
 
     fn finish(&self) -> Result<()> {
@@ -121,13 +143,16 @@ struct Event(&'static Device, Handle<sys::CUevent>);
 
 impl Event {
     /// The device is current.
-    fn record(device: &'static Device, stream: sys::CUstream) -> Result<Event> {
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+    fn record(
+        device: &'static Device,
+        stream: sys::CUstream,
+        flags: sys::CUevent_flags,
+    ) -> Result<Event> {
         // SAFETY: the event is new, and the driver checks the stream.
         unsafe {
             let event = Event(
                 device,
-                Handle(made("create an event", |out| sys::cuEventCreate(out, flags))?),
+                Handle(made("create an event", |out| sys::cuEventCreate(out, flags as u32))?),
             );
             sys::cuEventRecord(event.1.0, stream).during("queue an event").map(|()| event)
         }

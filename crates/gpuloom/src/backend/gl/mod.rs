@@ -10,6 +10,7 @@ mod pass;
 mod program;
 mod queue;
 mod reflect;
+mod scan;
 mod texture;
 
 pub use context::{Graphics, GraphicsInfo};
@@ -17,4 +18,5 @@ pub use device::{Wish, open};
 pub use memory::exchange;
 pub use program::Program;
 pub use queue::Queue;
+pub use scan::scan;
 pub use texture::Texture;

@@ -4,7 +4,7 @@ use super::context::{Context, named};
 use super::memory::Buffer;
 use super::program::Program;
 use super::texture::{Texture, internal_format, scalar_type};
-use crate::backend::Memories;
+use crate::backend::{Guard, Memories};
 use crate::data::Scalar;
 use crate::error::{Error, Result};
 use crate::plan::gl::{Attribute, Blend, Invocation, Job, Mode, Raster, Role};
@@ -197,6 +197,9 @@ fn bind<'a>(context: &Context, pass: &Invocation, memories: &'a dyn Memories) ->
                 Role::StorageBlock { binding, .. } => {
                     // The size gives an array its `length()`, and can't be zero.
                     let name = Some(Buffer::of(memory)?.name);
+                    // Checked mode lets stores reach its guard zone, if the shader can't tell.
+                    let is_open = memory.guard.is_some() && !pass.shade.shader.asks_lengths;
+                    let bytes = if is_open { bytes + Guard::BYTES } else { bytes };
                     gl.bind_buffer_range(
                         glow::SHADER_STORAGE_BUFFER,
                         binding,

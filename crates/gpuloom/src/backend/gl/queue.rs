@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Command, Place};
 use glow::{COPY_WRITE_BUFFER as WRITE, HasContext};
 use std::ops::Range;
+use std::time::Instant;
 
 /// A wait lets go of the thread this often, for other pipelines' sake.
 const WAIT_NANOSECONDS: i32 = 5_000_000;
@@ -116,6 +117,38 @@ impl Backend for Queue {
     fn submit(&self, commands: &[Command], memories: &dyn Memories, _recurs: bool) -> Result<()> {
         self.graphics.checked("run a pass", |context| {
             commands.iter().try_for_each(|command| run(context, command, memories))
+        })
+    }
+
+    fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
+        // A software renderer stamps the time when it takes a pass, not when it has drawn it.
+        if self.shares_host_memory {
+            let started = Instant::now();
+            let run = |pass: &&[Command]| self.submit(pass, memories, false).and(self.finish());
+            return passes
+                .iter()
+                .map(|pass| run(pass).map(|()| started.elapsed().as_secs_f64()))
+                .collect();
+        }
+        // SAFETY: the context is current, and each query is read once it has been issued.
+        self.graphics.checked("run a pass", |context| unsafe {
+            let (gl, mut queries) = (&context.gl, Vec::new());
+            let ran = [&[][..]].iter().chain(passes).try_for_each(|pass| {
+                pass.iter().try_for_each(|command| run(context, command, memories))?;
+                let query = named(gl.create_query())?;
+                gl.query_counter(query, glow::TIMESTAMP);
+                queries.push(query);
+                Ok(())
+            });
+            let read = |query| {
+                let nanoseconds = gl.get_query_parameter_u64(query, glow::QUERY_RESULT);
+                gl.delete_query(query);
+                nanoseconds
+            };
+            let stamps: Vec<u64> = queries.into_iter().map(read).collect();
+            ran.map(|()| {
+                stamps[1..].iter().map(|end| end.saturating_sub(stamps[0]) as f64 / 1e9).collect()
+            })
         })
     }
 

@@ -179,6 +179,46 @@ impl Texture {
         Ok((*depth, is_new))
     }
 
+    /// Its depth buffer's contents, if it has one.
+    pub fn read_depth(&self) -> Result<Option<Vec<f32>>> {
+        let (Some(depth), [width, height]) = (self.names.lock().depth, self.format.size) else {
+            return Ok(None);
+        };
+        let mut depths = vec![0f32; width * height];
+        // SAFETY: the context is current, and there is room for every texel.
+        self.graphics.checked("read a depth buffer", |context| unsafe {
+            let out = PixelPackData::Slice(Some(bytemuck::cast_slice_mut(&mut depths)));
+            context.gl.bind_texture(TEXTURE_2D, Some(depth));
+            context.gl.get_tex_image(TEXTURE_2D, 0, glow::DEPTH_COMPONENT, glow::FLOAT, out);
+            Ok(())
+        })?;
+        Ok(Some(depths))
+    }
+
+    /// Gives it a depth buffer with these contents.
+    pub fn write_depth(&self, depths: &[f32]) -> Result<()> {
+        let [width, height] = self.format.size;
+        let wrong_size = || Error::argument("a depth buffer is smaller than its texture");
+        let bytes = bytemuck::cast_slice(depths.get(..width * height).ok_or_else(wrong_size)?);
+        // SAFETY: the context is current, and there is a number for every texel.
+        self.graphics.checked("write a depth buffer", |context| unsafe {
+            let (order, contents) = (glow::DEPTH_COMPONENT, PixelUnpackData::Slice(Some(bytes)));
+            context.gl.bind_texture(TEXTURE_2D, self.depth(context, true)?.0);
+            context.gl.tex_sub_image_2d(
+                TEXTURE_2D,
+                0,
+                0,
+                0,
+                width as i32,
+                height as i32,
+                order,
+                glow::FLOAT,
+                contents,
+            );
+            Ok(())
+        })
+    }
+
     pub(super) fn load(&self, context: &Context, buffer: &Buffer) {
         let (gl, (order, scalar)) = (&context.gl, transfer_format(&self.format));
         let [width, height] = self.format.size.map(|side| side as i32);

@@ -67,7 +67,7 @@ pub fn devices() -> Vec<Device> {
 
 /// Asks a vendor's library for its platform as the loader would (`cl_khr_icd`). The loader's
 /// functions then work on it, since they dispatch through the objects that they are given.
-fn unregistered_platform(library: &'static Library) -> Option<cl_platform_id> {
+pub(super) fn unregistered_platform(library: &'static Library) -> Option<cl_platform_id> {
     type Lookup = unsafe extern "C" fn(*const c_char) -> *mut c_void;
     type List = unsafe extern "C" fn(u32, *mut cl_platform_id, *mut u32) -> i32;
     // SAFETY: the signatures are those of the extension, and the library is never unloaded.
@@ -90,7 +90,7 @@ pub(super) fn number<T: bytemuck::Pod>(answer: Result<Vec<u8>, i32>) -> T {
 }
 
 impl Device {
-    fn new(id: cl_device_id, platform: &str) -> Device {
+    pub(super) fn new(id: cl_device_id, platform: &str) -> Device {
         let ask = |key| cl::get_device_data(id, key);
         let kind: u64 = number(ask(cl::CL_DEVICE_TYPE));
         // A simulator claims to be every kind of device at once, and counts as none.
@@ -115,6 +115,10 @@ impl Device {
         }
     }
 
+    pub fn is_oclgrind(&self) -> bool {
+        self.platform == "Oclgrind"
+    }
+
     pub(super) fn id(&self) -> cl_device_id {
         self.id as cl_device_id
     }
@@ -129,7 +133,10 @@ impl Device {
         if let Some(context) = &*context {
             return Ok(context.clone());
         }
-        Ok(context.insert(self.create_context(&[])?).clone())
+        let create = || self.create_context(&[]);
+        let made =
+            if self.is_oclgrind() { super::oclgrind::with_settings(create) } else { create() };
+        Ok(context.insert(made?).clone())
     }
 
     /// `properties` are none, or end with a zero.

@@ -3,6 +3,7 @@
 mod device;
 mod image;
 mod memory;
+pub mod oclgrind;
 mod program;
 mod queue;
 mod status;

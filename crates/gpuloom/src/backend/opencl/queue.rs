@@ -17,7 +17,7 @@ use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// NVIDIA's fill counts patterns in 32 bits, from the start of the buffer.
 const LARGEST_FILL: usize = 1 << 30;
@@ -30,6 +30,8 @@ pub struct Queue {
     /// Tests clear it, to take the staged path on a CPU.
     pub shares_host_memory: bool,
     samplers: Mutex<HashMap<Sampler, Owned>>,
+    /// A second queue, since one that keeps times is slower.
+    timed: OnceLock<Result<Box<Queue>>>,
 }
 
 /// Releases the event of a command that nobody will wait for.
@@ -40,10 +42,14 @@ pub(super) fn forget(queued: Result<cl_event, i32>) -> Result<(), i32> {
 
 impl Queue {
     pub fn new(device: &'static Device) -> Result<Queue> {
+        Queue::with(device, 0)
+    }
+
+    fn with(device: &'static Device, properties: u64) -> Result<Queue> {
         let context = device.context()?;
         // SAFETY: the device belongs to the context, and the queue is new.
         let queue = unsafe {
-            let raw = cl::create_command_queue(context.raw, device.id(), 0);
+            let raw = cl::create_command_queue(context.raw, device.id(), properties);
             Owned::new(raw.during("create a queue")?, cl::release_command_queue)
         };
         let largest_buffer = device.ask::<u64>(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE) as usize;
@@ -54,6 +60,7 @@ impl Queue {
             largest_buffer,
             shares_host_memory: device.shares_host_memory,
             samplers: <_>::default(),
+            timed: OnceLock::new(),
         })
     }
 
@@ -126,6 +133,15 @@ impl Queue {
         }
     }
 
+    fn mark(&self) -> Result<Marker> {
+        // SAFETY: there is no wait list, and the event is new.
+        let event = unsafe {
+            let raw = cl::enqueue_marker_with_wait_list(self.queue.raw, 0, null());
+            Owned::new(raw.during("queue a marker")?, event::release_event)
+        };
+        Ok(Marker { event, _queue: self.queue.clone() })
+    }
+
     fn sampler(&self, sampler: Sampler) -> Result<usize> {
         Ok(match self.samplers.lock().entry(sampler) {
             Entry::Occupied(known) => known.get().raw,
@@ -136,6 +152,8 @@ impl Queue {
     }
 
     fn fill(&self, memory: &Memory, range: Range<usize>, pattern: Pattern) -> Result<(), i32> {
+        let (memory, shift) = memory.whole();
+        let range = range.start + shift..range.end + shift;
         // CPU drivers store one pattern at a time, so a wide one is much faster.
         let wide = [pattern.word; 32];
         let width = 1 << (range.start | range.len() | size_of_val(&wide)).trailing_zeros();
@@ -244,6 +262,10 @@ impl Backend for Queue {
         )?))
     }
 
+    fn window(&self, whole: &Memory, offset: usize) -> Result<Memory> {
+        memory::create_window(whole, offset, whole.bytes - offset).during("allocate memory")
+    }
+
     unsafe fn lend(&self, start: *mut u8, bytes: usize, may_write: bool) -> Result<Memory> {
         let access = if may_write { mem::CL_MEM_READ_WRITE } else { mem::CL_MEM_READ_ONLY };
         // SAFETY: the caller keeps the memory valid, and the buffer is new.
@@ -323,6 +345,16 @@ impl Backend for Queue {
         cl::flush(self.queue.raw).during("start queued work")
     }
 
+    fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
+        let open = || Queue::with(self.device, cl::CL_QUEUE_PROFILING_ENABLE).map(Box::new);
+        let timed = self.timed.get_or_init(open).as_ref().map_err(Error::clone)?;
+        let start = timed.mark()?;
+        let ends = passes.iter().map(|pass| timed.submit(pass, memories, false).and(timed.mark()));
+        let ends = ends.collect::<Result<Vec<_>>>();
+        let (ends, start) = (timed.finish().and(ends)?, start.nanoseconds());
+        Ok(ends.iter().map(|end| end.nanoseconds().saturating_sub(start) as f64 / 1e9).collect())
+    }
+
     fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
         // SAFETY: the context was made for the OpenGL context that is current, and the buffer is new.
         unsafe {
@@ -359,13 +391,9 @@ impl Backend for Queue {
     }
 
     fn fence(&self) -> Result<Box<dyn Fence>> {
-        // SAFETY: there is no wait list, and the event is new.
-        let marker = unsafe {
-            let raw = cl::enqueue_marker_with_wait_list(self.queue.raw, 0, null());
-            Owned::new(raw.during("queue a marker")?, event::release_event)
-        };
+        let marker = self.mark()?;
         cl::flush(self.queue.raw).during("start queued work")?;
-        Ok(Box::new(Marker { event: marker, _queue: self.queue.clone() }))
+        Ok(Box::new(marker))
     }
 
     fn finish(&self) -> Result<()> {
@@ -383,6 +411,13 @@ struct Marker {
     event: Owned,
     /// NVIDIA's driver crashes on an event whose queue has been released.
     _queue: Arc<Owned>,
+}
+
+impl Marker {
+    /// When it was passed, on a queue that keeps times.
+    fn nanoseconds(&self) -> u64 {
+        number(event::get_event_profiling_data(self.event.raw, event::CL_PROFILING_COMMAND_END))
+    }
 }
 
 impl Fence for Marker {

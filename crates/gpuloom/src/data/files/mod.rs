@@ -1,12 +1,14 @@
-//! Arrays in `.npy` and `.bin` files, in pictures and in films.
+//! Arrays in `.npy`, `.npz` and `.bin` files, in pictures and in films.
 
 mod draft;
 mod movie;
 mod npy;
+mod npz;
 mod picture;
 mod recorder;
 
 pub use draft::abandon_writing;
+pub use npz::{read_npz, write_npz};
 pub use recorder::Recorder;
 
 use super::{Array, ArrayView, DType, Shape};
@@ -69,7 +71,9 @@ impl RowZero {
 /// Reads a `.npy` file of any version, order and byte order.
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Array> {
     let path = path.as_ref();
-    File::open(path).and_then(npy::read).map_err(|cause| Error::unreadable(path, cause))
+    File::open(path)
+        .and_then(|file| npy::read(&file, file.metadata()?.len()))
+        .map_err(|cause| Error::unreadable(path, cause))
 }
 
 /// Reads the contents of a buffer with this shape. A `.npy` file keeps its own type; a `.bin`
@@ -78,8 +82,8 @@ pub(crate) fn read_like(path: &Path, shape: &Shape, dtype: &DType, rows: RowZero
     let refuse = |cause: &dyn std::fmt::Display| Error::unreadable(path, cause);
     let format = Format::of(path).map_err(|cause| refuse(&cause))?;
     let array = File::open(path).and_then(|file| match format {
-        Format::Npy => npy::read(file),
-        Format::Raw => read_rest(file, 0, shape.clone(), dtype.clone()),
+        Format::Npy => npy::read(&file, file.metadata()?.len()),
+        Format::Raw => read_rest(&file, file.metadata()?.len(), shape.clone(), dtype.clone()),
         Format::Picture(format) => {
             rows.upright(picture::read(file, format, shape, dtype)?).map_err(io::Error::other)
         }
@@ -97,10 +101,9 @@ pub(crate) fn extent(path: &Path) -> Option<[usize; 2]> {
     }
 }
 
-/// Reads an array that fills `file` from byte `start`, where the file stands, to its end.
-fn read_rest(mut file: File, start: u64, shape: Shape, dtype: DType) -> io::Result<Array> {
+/// Reads an array that fills the bytes that are still `present` in `file`.
+fn read_rest(mut file: impl Read, present: u64, shape: Shape, dtype: DType) -> io::Result<Array> {
     let needed = shape.count().saturating_mul(dtype.size()) as u64;
-    let present = file.metadata()?.len().saturating_sub(start);
     if present != needed {
         return Err(io::Error::other(format!(
             "it holds {present} bytes of data, but {dtype} with shape {shape} takes {needed}"

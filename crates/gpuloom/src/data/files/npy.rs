@@ -2,31 +2,30 @@
 
 use crate::data::{Array, ArrayView, DType, Field, Shape, Strided, StructType};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Write};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_NESTING: i32 = 16;
 
-pub fn read(mut file: File) -> io::Result<Array> {
+/// `file` has `len` bytes.
+pub fn read(mut file: impl Read, len: u64) -> io::Result<Array> {
     let mut start = Vec::new();
     (&mut file).take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
     check_header(&start)?;
     let mut rest = &start[..];
     let header = NpyHeader::from_reader(&mut rest)?;
-    let data_start = (start.len() - rest.len()) as u64;
-    file.seek(SeekFrom::Start(data_start))?;
+    let (present, file) = (len.saturating_sub((start.len() - rest.len()) as u64), rest.chain(file));
 
     let dtype = dtype_of(&header.dtype())?;
     let mut shape = Shape(header.shape().iter().map(|&len| len as usize).collect());
     if header.order() == Order::C && dtype == dtype.native() {
-        return super::read_rest(file, data_start, shape, dtype);
+        return super::read_rest(file, present, shape, dtype);
     }
     if header.order() == Order::Fortran {
         shape.0.reverse();
     }
-    let stored = super::read_rest(file, data_start, shape, dtype)?;
+    let stored = super::read_rest(file, present, shape, dtype)?;
     let view = ArrayView::from(&stored);
     let view = if header.order() == Order::Fortran { view.transposed() } else { view };
     Array::copy_of(view).map_err(io::Error::other)

@@ -25,6 +25,10 @@ impl Backend for Boaster {
         Ok(())
     }
 
+    fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
+        self.0.submit_timed(passes, memories)
+    }
+
     fn largest_buffer(&self) -> usize {
         self.0.largest_buffer()
     }

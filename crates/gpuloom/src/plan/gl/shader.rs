@@ -18,6 +18,8 @@ pub(crate) struct Shader {
     /// Why it is not, on a device where that would be faster.
     pub why_not_compute: Option<String>,
     pub sets_point_size: bool,
+    /// Whether it calls an array's `length()`.
+    pub asks_lengths: bool,
     /// The names in its source, including those that the compiler dropped.
     pub mentions: Vec<String>,
     pub limits: GlLimits,

@@ -62,6 +62,7 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
         covers_targets: false,
         why_not_compute: None,
         sets_point_size: false,
+        asks_lengths: false,
         mentions: vec![],
         limits,
         handle: Box::new(()),

@@ -1,6 +1,8 @@
 //! Pipelines with OpenGL passes.
 
 mod blocks;
+mod checked;
+mod checkpoints;
 mod dialects;
 mod drawing;
 mod examples;

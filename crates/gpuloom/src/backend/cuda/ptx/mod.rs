@@ -11,8 +11,10 @@
 
 mod entry;
 mod items;
+mod lines;
 
 pub use entry::Entry;
+pub use lines::relocate;
 
 use crate::source::Signature;
 use items::{Item, Kind, rewrite_words, words};
