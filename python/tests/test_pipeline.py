@@ -89,7 +89,7 @@ def test_a_glcl2_script_runs_its_kernels_then_its_shaders_then_its_draws(folder)
     ("old", "new", "message"),
     [
         ('"fbos"', '"fbo"', "no key `fbo`"),
-        ('["slide"]', '["glide"]', "no kernel `glide`"),
+        ('["slide"]', '["glide"]', "no `glide`"),
         ('(4, 2, "f4")', '(4, "f4")', "wrong form"),
         ('["dt", "n"]', '["dt"]', "takes 4 arguments"),
         ("config = {", "konfig = {", "no `config`"),

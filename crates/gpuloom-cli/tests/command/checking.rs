@@ -17,7 +17,7 @@ fn verify_holds_a_run_against_saved_arrays() {
     folder.run("verify count.json --frames 2 --against right.npz");
     folder.run("verify count.cl --global 3 --set by=2 --against right.npz");
     folder.run("verify count.json --against right.npz --rtol 0.5");
-    folder.fail("verify count.json --against right.npz", 1, &["`x`: 2 of 3", "at (1,)"]);
+    folder.fail("verify count.json --against right.npz", 1, &["`x`: 2 of 3", "at (2,)"]);
     folder.fail("verify count.json --against misspelt.npz", 1, &["did you mean `x`"]);
     folder.fail("verify count.json --against short.npz", 1, &["(3,)", "(1,)", "short.npz"]);
     folder.fail("verify count.json --against right.npz --atol=-1", 1, &["`atol`"]);

@@ -121,14 +121,14 @@ const uint byte = wide_byte;\n{}}}",
 fn shader_text(record: Option<&DType>) -> String {
     let subject = match record {
         Some(record) => format!(
-            "layout(std430, binding = 1) readonly buffer Subject {{ uint words[]; }};
+            "layout(std430) readonly buffer Subject {{ uint words[]; }};
 #define WORD(at) words[(at) / 4u]
 #define BYTE(at) (WORD(at) >> (at) % 4u * 8u & 0xffu)
 bool is_nan(uint i) {{ uint at = i * {}u;\n{}\n}}",
             record.size(),
             nan_test(record)
         ),
-        None => "layout(binding = 0) uniform sampler2D subject;
+        None => "uniform sampler2D subject;
 #define BYTE(at) 0u
 bool is_nan(uint i) {
 uint width = textureSize(subject, 0).x;
@@ -139,7 +139,7 @@ return any(greaterThan(bits & 0x7fffffffu, uvec4(0x7f800000u)));\n}"
     format!(
         "#version 430
 layout(local_size_x = {GROUP_ITEMS}) in;
-layout(std430, binding = 0) buffer Report {{ uint report[]; }};
+layout(std430) buffer Report {{ uint report[]; }};
 layout(location = 0) uniform uvec4 numbers;\n{subject}
 #define ZONE {}u
 #define EACH(i, count) for (uint i = gl_GlobalInvocationID.x; i < count; i += gl_NumWorkGroups.x * {GROUP_ITEMS}u)

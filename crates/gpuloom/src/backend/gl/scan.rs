@@ -8,7 +8,7 @@ use crate::backend::Memory;
 use crate::error::Result;
 use glow::{HasContext, SHADER_STORAGE_BUFFER};
 
-/// The shader has `report` at binding 0, `subject` at binding 1 or as a sampler on unit 0, and
+/// The shader has the block `Report`, `subject` as the block `Subject` or as its one sampler, and
 /// `numbers` at location 0.
 pub fn scan(
     graphics: &Graphics,
@@ -22,13 +22,22 @@ pub fn scan(
         let gl = &context.gl;
         gl.use_program(Some(program.name));
         gl.uniform_4_u32_slice(Some(&glow::NativeUniformLocation(0)), &numbers);
-        gl.bind_buffer_base(SHADER_STORAGE_BUFFER, 0, Some(Buffer::of(report)?.name));
+        // A program's blocks are bound by their indices.
+        let bind = |block, memory| {
+            let index = gl.get_shader_storage_block_index(program.name, block);
+            Buffer::of(memory).map(|buffer| {
+                index.map(|index| {
+                    gl.bind_buffer_base(SHADER_STORAGE_BUFFER, index, Some(buffer.name))
+                })
+            })
+        };
+        bind("Report", report)?;
         if let Ok(texture) = Texture::of(subject) {
             gl.active_texture(glow::TEXTURE0);
             gl.bind_texture(glow::TEXTURE_2D, Some(texture.front()));
             gl.bind_sampler(0, None);
         } else {
-            gl.bind_buffer_base(SHADER_STORAGE_BUFFER, 1, Some(Buffer::of(subject)?.name));
+            bind("Subject", subject)?;
         }
         gl.memory_barrier(glow::ALL_BARRIER_BITS);
         gl.dispatch_compute(groups, 1, 1);

@@ -67,12 +67,13 @@ impl Image {
                 ))?;
                 self.copy_channels(on, (buffer, self.format.channels), (wide, 4))?;
             }
-            let source = self.widened.as_ref().unwrap_or(buffer).handle as cl_mem;
+            // PoCL crashes on a copy between an image and part of a buffer.
+            let (source, offset) = self.widened.as_ref().unwrap_or(buffer).whole();
             forget(queue::enqueue_copy_buffer_to_image(
                 on.raw,
-                source,
+                source.handle as cl_mem,
                 image,
-                0,
+                offset,
                 ORIGIN.as_ptr(),
                 sides,
                 0,
@@ -84,16 +85,16 @@ impl Image {
     /// Queues a copy of the image into `buffer`.
     pub fn store(&self, on: &Owned, buffer: &Memory) -> Result<(), i32> {
         let (image, sides) = (self.object.raw, self.format.sides.as_ptr());
-        let target = self.widened.as_ref().unwrap_or(buffer).handle as cl_mem;
+        let (target, offset) = self.widened.as_ref().unwrap_or(buffer).whole();
         // SAFETY: as in `load`.
         forget(unsafe {
             queue::enqueue_copy_image_to_buffer(
                 on.raw,
                 image,
-                target,
+                target.handle as cl_mem,
                 ORIGIN.as_ptr(),
                 sides,
-                0,
+                offset,
                 0,
                 null(),
             )
@@ -112,18 +113,18 @@ impl Image {
     ) -> Result<(), i32> {
         let size = self.format.scalar.size();
         let region = [self.format.channels * size, self.format.sides.iter().product(), 1];
-        let [source, target] = [from, to].map(|end| end.0.handle as cl_mem);
+        let [source, target] = [from, to].map(|end| end.0.whole().0.handle as cl_mem);
         let [source_pitch, target_pitch] = [from, to].map(|end| end.1.next_power_of_two() * size);
-        let (origin, region) = (ORIGIN.as_ptr(), region.as_ptr());
+        let origins = [from, to].map(|end| [end.0.whole().1, 0, 0]);
         // SAFETY: as in `load`.
         forget(unsafe {
             queue::enqueue_copy_buffer_rect(
                 on.raw,
                 source,
                 target,
-                origin,
-                origin,
-                region,
+                origins[0].as_ptr(),
+                origins[1].as_ptr(),
+                region.as_ptr(),
                 source_pitch,
                 0,
                 target_pitch,

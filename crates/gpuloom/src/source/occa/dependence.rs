@@ -12,7 +12,12 @@ const REMAINDER: u8 = 4;
 const LOOKED_UP: u8 = 8;
 
 /// The error says why the rounds have to run in order.
-pub(super) fn check(each: &Loop, index: usize, variables: &[Variable]) -> Result<(), String> {
+pub(super) fn check(
+    each: &Loop,
+    index: usize,
+    has_several_rounds: bool,
+    variables: &[Variable],
+) -> Result<(), String> {
     let mut is_own = vec![false; variables.len()];
     each.body.declared().into_iter().chain([index]).for_each(|own| is_own[own] = true);
     let changes = effects::changes(&each.body, variables);
@@ -34,7 +39,9 @@ pub(super) fn check(each: &Loop, index: usize, variables: &[Variable]) -> Result
         ways.known[own] = values.fold(0, |all, value| all | ways.of(value, variable.stars > 0))
             | if is_memory || changes[own] && variable.value.is_none() { PLAIN } else { 0 };
     }
-    for (place, is_update) in expressions.iter().flat_map(|pieces| stores(pieces)) {
+    for (place, is_update) in
+        expressions.iter().filter(|_| has_several_rounds).flat_map(|pieces| stores(pieces))
+    {
         let is_private = place
             .iter()
             .find_map(Piece::variable)

@@ -430,7 +430,13 @@ impl Splitter<'_> {
             .counting(each)
             .ok_or("it doesn't count in the plain way".into())
             .and_then(|c| {
-                dependence::check(each, c.index, &self.plan.function.variables).map(|()| c)
+                dependence::check(
+                    each,
+                    c.index,
+                    self.rounds(each).is_none_or(|rounds| rounds > 1),
+                    &self.plan.function.variables,
+                )
+                .map(|()| c)
             }) {
             Ok(counting) => counting,
             Err(why) => {
