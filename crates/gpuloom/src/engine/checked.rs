@@ -6,7 +6,7 @@ use super::store::Store;
 use crate::backend::gl::Texture;
 use crate::backend::opencl::oclgrind;
 use crate::backend::{Guard, Memories, Memory};
-use crate::data::{DType, Layout, Scalar};
+use crate::data::Scalar;
 use crate::error::{Error, Faults, Result};
 use crate::plan::{Access, Command, Driver, Kernel, Place, Resources};
 use crate::source::ParamKind;
@@ -119,9 +119,10 @@ impl Checked<'_> {
             }
         }
         let mut notes = vec![[0u32; 4]; subjects.len()];
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut notes);
-        link.fetch(report, 0, &Layout::own(&DType::BYTE), &mut bytes.into())
-            .map_err(|error| link.timeline.blame(error))?;
+        if !notes.is_empty() {
+            let read = link.backend().read_now(report, 0, bytemuck::cast_slice_mut(&mut notes));
+            read.map_err(|error| link.timeline.blame(error))?;
+        }
         link.timeline.finish()?;
         if notes.iter().any(|notes| *notes != [0; 4]) {
             link.zero(report, 0, notes.len() * REPORT_BYTES)?;

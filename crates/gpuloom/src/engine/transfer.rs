@@ -161,8 +161,7 @@ impl Link {
         Ok(())
     }
 
-    /// [`Self::download`] for gpuloom's own ends, which neither the totals nor a trace show.
-    pub(super) fn fetch(
+    fn fetch(
         &self,
         source: &Memory,
         offset: usize,
