@@ -1,5 +1,7 @@
 """A standing wave in a perfectly conducting square. Run it to see the error fall."""
 
+from typing import Any
+
 import numpy as np
 from mesh import Mesh, square
 from reference import Floats, Triangle
@@ -18,9 +20,9 @@ def exact(x: Floats, y: Floats, time: float) -> Floats:
     return np.stack([hx, hy, np.sin(u) * np.sin(v) * np.cos(phase)], axis=1)
 
 
-def start(mesh: Mesh, degree: int) -> Solver:
+def start(mesh: Mesh, degree: int, **spread: Any) -> Solver:
     triangle = Triangle(degree)
-    return Solver(mesh, triangle, exact(*mesh.locate(triangle.nodes), time=0))
+    return Solver(mesh, triangle, exact(*mesh.locate(triangle.nodes), time=0), **spread)
 
 
 def error(mesh: Mesh, degree: int) -> float:

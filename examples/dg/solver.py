@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mesh import Indices, Mesh
@@ -27,15 +28,19 @@ STAGES = [
 
 
 class Solver:
-    """Advances `fields`, which are indexed by element, then Hx, Hy or Ez, then node."""
+    """Advances `fields`, which are indexed by element, then Hx, Hy or Ez, then node.
 
-    def __init__(self, mesh: Mesh, triangle: Triangle, fields: Floats) -> None:
+    `spread` is the runner's `devices` or `comm`.
+    """
+
+    def __init__(self, mesh: Mesh, triangle: Triangle, fields: Floats, **spread: Any) -> None:
         self.mesh, self.triangle, self._fields = mesh, triangle, fields.copy()
         # The step is limited by the closest nodes, which are those of the thinnest triangle.
         inradii = 2 * mesh.areas / mesh.lengths.sum(axis=1)
         self.stable_step = float(4 * inradii.min() / (triangle.degree + 1) ** 2)
 
-        self.runner = runner = loom.Runner(mesh.sizes)
+        self.runner = runner = loom.Runner(mesh.sizes, **spread)
+        self.is_own = np.isin(mesh.owners, runner.partitions)
         self._bind()
         self._build()
         across_faces = runner.define_exchange("Q", "Outside", self._routes())
@@ -54,6 +59,7 @@ class Solver:
         return steps
 
     def fields(self) -> Floats:
+        """Under `comm`, only the elements for which `is_own` holds have been advanced."""
         self.runner.copy_from_device("Q")
         return self._fields.copy()
 
@@ -62,10 +68,11 @@ class Solver:
 
         def parts(array: Floats) -> list[Floats]:
             """Flat views, through which a copy from the device reaches `array`."""
-            return [part.ravel() for part in np.split(array, np.cumsum(mesh.sizes)[:-1])]
+            every = np.split(array, np.cumsum(mesh.sizes)[:-1])
+            return [every[part].ravel() for part in self.runner.partitions]
 
         def temps(names: list[str], nodes: int) -> list[loom.Temp]:
-            size = mesh.sizes.sum() * 3 * nodes
+            size = self.is_own.sum() * 3 * nodes
             return [loom.Temp(name).type(np.float64).size(size) for name in names]
 
         # Beyond a perfect conductor lies the element's own mirror image, with Ez reversed.

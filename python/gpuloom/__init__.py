@@ -2,7 +2,8 @@
 
 `ParallelTask` calls one kernel like a function. `Workspace` keeps buffers on the device by name,
 and records loops. `Runner` binds partitioned arrays once, for solvers in OCCA's loop notation.
-`Pipeline` runs passes that a JSON file or a dict describes.
+`Pipeline` runs passes that a JSON file or a dict describes. `Split` shares one call among devices
+and ranks.
 """
 
 from gpuloom._bindings import InOut, Input, Output, Scalar, Temp
@@ -21,8 +22,10 @@ from gpuloom._native import (
     ParallelTask,
     Pipeline,
     Program,
+    Queue,
     Runner,
     Sampler,
+    Split,
     Timings,
     Trace,
     Usage,
@@ -76,9 +79,11 @@ __all__ = [
     "Pipeline",
     "PipelineError",
     "Program",
+    "Queue",
     "Runner",
     "Sampler",
     "Scalar",
+    "Split",
     "Temp",
     "Timings",
     "Trace",

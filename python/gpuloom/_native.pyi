@@ -34,8 +34,10 @@ __all__ = [
     "ParallelTask",
     "Pipeline",
     "Program",
+    "Queue",
     "Runner",
     "Sampler",
+    "Split",
     "Timings",
     "Trace",
     "Usage",
@@ -53,6 +55,7 @@ __all__ = [
 _Path: TypeAlias = str | os.PathLike[str]
 _Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _DeviceChoice: TypeAlias = str | int | Device | None
+_Devices: TypeAlias = _DeviceChoice | Sequence[_DeviceChoice]
 _Out = TypeVar("_Out")
 
 class _SourceOptions(TypedDict, total=False):
@@ -169,6 +172,12 @@ class Event:
     def wait(self) -> None: ...
     @property
     def done(self) -> bool: ...
+    @property
+    def seconds(self) -> float: ...
+
+@final
+class Queue:
+    def wait(self) -> None: ...
 
 @final
 class Loop:
@@ -180,7 +189,14 @@ class Loop:
 
 @final
 class Workspace:
-    def __new__(cls, device: _DeviceChoice = None, *, checked: bool = False) -> Self: ...
+    def __new__(
+        cls, device: _DeviceChoice = None, devices: _Devices = None, *, checked: bool = False
+    ) -> Self: ...
+    def queue(
+        self, device: _DeviceChoice = None, out_of_order: bool = False, timed: bool = False
+    ) -> Queue: ...
+    @property
+    def devices(self) -> list[Device]: ...
     def load(self, source: _Path, **source_options: Unpack[_SourceOptions]) -> Program: ...
     @property
     def params(self) -> Params: ...
@@ -191,7 +207,9 @@ class Workspace:
     def __delitem__(self, name: str, /) -> None: ...
     def __contains__(self, name: object, /) -> bool: ...
     def __iter__(self) -> Iterator[str]: ...
-    def create_buffer(self, name: str, shape: _Sizes, dtype: DTypeLike) -> None: ...
+    def create_buffer(
+        self, name: str, shape: _Sizes, dtype: DTypeLike, place: _DeviceChoice = None
+    ) -> None: ...
     def make_buffers(self, sizes: Mapping[str, SupportsIndex]) -> None: ...
     def ensure(self, name: str, nbytes: SupportsIndex) -> None: ...
     def upload(self, name: str, array: ArrayLike, offset: SupportsIndex = 0) -> None: ...
@@ -204,7 +222,7 @@ class Workspace:
         kernel: str,
         global_size: _Sizes,
         local_size: _Sizes | None = None,
-        queue: None = None,
+        queue: Queue | None = None,
         after: Sequence[Event] = (),
         args: Mapping[str, Any] | None = None,
         **named: Any,
@@ -255,11 +273,15 @@ class Runner:
         device: _DeviceChoice = None,
         int_type: DTypeLike | None = None,
         *,
+        devices: _Devices = None,
+        comm: Any = None,
         checked: bool = False,
     ) -> Self: ...
     def define_bindings(self, *bindings: Binding) -> None: ...
     def allocate_device(self) -> None: ...
     def offsets(self, name: str) -> NDArray[np.int64]: ...
+    @property
+    def partitions(self) -> list[int]: ...
     def param(self, name: str) -> Usage: ...
     def configure_kernel(self, name: str, *params: Usage) -> KernelConfig: ...
     def build_kernel(
@@ -310,6 +332,7 @@ class Pipeline:
         base_dir: _Path | None = None,
         include: _Path | Sequence[_Path] | None = None,
         checked: bool = False,
+        comm: Any = None,
     ) -> Self: ...
     @property
     def params(self) -> Params: ...
@@ -411,3 +434,43 @@ class Trace:
     @property
     def passes(self) -> list[dict[str, Any]]: ...
     def save(self, path: _Path) -> None: ...
+
+@final
+class Split:
+    def __new__(
+        cls,
+        source: _Path,
+        kernel: str | None = None,
+        devices: _Devices = "all",
+        comm: Any = None,
+        *,
+        checked: bool = False,
+        **source_options: Unpack[_SourceOptions],
+    ) -> Self: ...
+    def execute(
+        self,
+        global_size: _Sizes,
+        kernel_args: Sequence[Any] | Mapping[str, Any],
+        local_size: _Sizes | None = None,
+    ) -> Any: ...
+    def converge(
+        self,
+        global_size: _Sizes,
+        kernel_args: Mapping[str, Any],
+        done: str = "finished",
+        budget: str = "steps",
+        limit: SupportsIndex = 100000,
+        local_size: _Sizes | None = None,
+    ) -> Any: ...
+    @property
+    def report(self) -> list[dict[str, Any]]: ...
+    @property
+    def unfinished(self) -> int: ...
+    @property
+    def kernel(self) -> Kernel: ...
+    @property
+    def program(self) -> Program: ...
+    def stats(self) -> dict[str, int]: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_exception: object) -> None: ...

@@ -5,7 +5,7 @@ use crate::options::Bench;
 use crate::outputs::Outputs;
 use crate::progress::Progress;
 use crate::{interrupt, print, refuse};
-use gpuloom::{Driver, PassProfile, Result, Timings, Value, duration, files};
+use gpuloom::{Driver, PassProfile, Result, Timings, Value, duration};
 use serde_json::json;
 use std::fmt::Write;
 use std::time::Instant;
@@ -23,7 +23,7 @@ struct Measured {
 
 pub fn bench(Bench { sweep, plot, json, mut run }: Bench) -> Result<()> {
     interrupt::watch();
-    plot.iter().try_for_each(files::check_creatable)?;
+    plot.iter().try_for_each(Timings::check_path)?;
     let (name, values) = match sweep {
         Some((name, Value::List(values))) => (Some(name), values),
         Some((name, value)) => (Some(name), vec![value]),
@@ -126,7 +126,7 @@ impl Measured {
         let Measured { device, frames, seconds, passes } = self;
         let width = passes.iter().map(|pass| pass.0.name.chars().count()).fold(4, usize::max);
         let mut text =
-            format!("{} a frame, over {frames} frames on {device}\n", duration(*seconds));
+            format!("{} a frame, in a run of {frames} on {device}\n", duration(*seconds));
         let _ = writeln!(
             text,
             "{:width$}  runs/frame      a run  share    MB/run     GB/s  of a copy's",

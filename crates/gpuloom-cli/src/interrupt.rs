@@ -1,4 +1,4 @@
-//! Ctrl-C.
+//! Ctrl-C, and the signals with which a scheduler asks a process to end.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -16,6 +16,11 @@ pub fn wait_for_checkpoint() {
 }
 
 pub fn watch() {
+    // `nohup` has said that a hang-up is to be ignored, and the handler would undo that.
+    #[cfg(unix)]
+    #[allow(unsafe_code)]
+    // SAFETY: only the disposition is read, and it is put back below.
+    let on_hang_up = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
     let _ = ctrlc::set_handler(|| {
         match (REQUESTED.swap(true, Relaxed), HAS_CHECKPOINT.load(Relaxed)) {
             (false, true) => {
@@ -34,6 +39,12 @@ pub fn watch() {
             libc::_exit(STATUS.into())
         }
     });
+    #[cfg(unix)]
+    #[allow(unsafe_code)]
+    // SAFETY: it is the disposition that the process had.
+    unsafe {
+        libc::signal(libc::SIGHUP, on_hang_up)
+    };
 }
 
 pub fn is_requested() -> bool {

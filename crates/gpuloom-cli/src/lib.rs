@@ -8,6 +8,7 @@ mod machine;
 mod options;
 mod outputs;
 mod progress;
+mod ranks;
 mod run;
 mod single_kernel;
 mod starter;
@@ -33,7 +34,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let result = match command {
-        Command::Run(options) => run::run(&options),
+        Command::Run(options) => ranks::with_cluster(|cluster| run::run(options, cluster)),
         Command::Verify(options) => verify::verify(options),
         Command::Bench(options) => bench::bench(options),
         #[cfg(feature = "view")]

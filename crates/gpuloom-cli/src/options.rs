@@ -75,6 +75,8 @@ pub struct Input {
     /// Stop at a write just outside a buffer, or at the first NaN
     #[arg(long)]
     pub checked: bool,
+    #[arg(skip)]
+    pub cluster: Option<gpuloom::Cluster>,
     #[command(flatten)]
     pub source: SourceFlags,
 }
@@ -96,7 +98,7 @@ pub struct SourceFlags {
     library: Option<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Saves {
     /// Write a buffer or texture to a .npy, .bin, .png, .jpg or .exr file; or after every frame, to
     /// a .gif, an .mp4 or a name with %04d
@@ -112,7 +114,7 @@ pub struct Saves {
     #[arg(long, value_name = "FILE")]
     pub checkpoint: Option<PathBuf>,
     /// Write the checkpoint after every N frames too
-    #[arg(long, value_name = "N", requires = "checkpoint")]
+    #[arg(long, value_name = "N", requires = "checkpoint", value_parser = frames)]
     pub every: Option<NonZeroU64>,
     /// Go on from a checkpoint; --frames is still the total
     #[arg(long, value_name = "FILE")]
@@ -205,6 +207,10 @@ fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), 
     Ok((name.into(), value.parse().map_err(|why: T::Err| why.to_string())?))
 }
 
+fn frames(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.parse().map_err(|_| "expected 1 or more frames")
+}
+
 fn size(text: &str) -> Result<[usize; 2], &'static str> {
     let sides =
         || text.split_once(['x', 'X']).map(|(w, h)| Some([w.parse().ok()?, h.parse().ok()?]))?;
@@ -279,6 +285,7 @@ impl Input {
             device: self.device.clone(),
             size: self.size,
             checked: self.checked,
+            cluster: self.cluster.clone(),
             load: self.load.iter().cloned().collect(),
             include: self.include.clone(),
             ..PipelineOptions::default()

@@ -58,6 +58,20 @@ impl Outputs {
             .try_for_each(|(name, recorder)| recorder.push(job.download(name)?))
     }
 
+    /// Keeps what is of use after a run has ended with `error`: the trace, and the films up to a
+    /// checkpoint, whose frames no later run would make again.
+    pub fn salvage(self, job: &dyn Job, error: Error) -> Error {
+        let has_checkpoint = self.checkpoint.is_some() && error.kind() == ErrorKind::Interrupted;
+        let films = self
+            .recorders
+            .into_iter()
+            .filter(|_| has_checkpoint)
+            .map(|(_, recorder)| recorder.finish());
+        let traces = self.trace.iter().map(|path| job.stop_trace()?.save(path));
+        films.chain(traces).filter_map(Result::err).for_each(|failure| crate::report(&failure));
+        error
+    }
+
     pub fn close(self, job: &mut dyn Job) -> Result<()> {
         if let Some((path, pipeline)) = self.checkpoint.zip(job.pipeline()) {
             pipeline.checkpoint(path)?;
@@ -88,10 +102,8 @@ fn use_checkpoints(
         Some(pipeline) => pipeline,
         None => return Err(refuse("--checkpoint and --resume are for a pipeline".into())),
     };
-    if let Some(path) = resume
-        && pipeline.resume(path)?
-    {
-        eprintln!("gpuloom: the sources have been edited since `{}` was written", path.display());
+    if let Some(path) = resume {
+        pipeline.resume(path)?.iter().for_each(|notice| eprintln!("gpuloom: {notice}"));
     }
     if let Some(path) = checkpoint {
         pipeline.keep_checkpoints(path, *every)?;

@@ -1,18 +1,25 @@
 //! `gpuloom run`.
 
 use crate::job::{self, Job};
-use crate::options::Run;
+use crate::options::{Run, Saves};
 use crate::outputs::Outputs;
 use crate::progress::Progress;
 use crate::{interrupt, refuse};
-use gpuloom::Result;
+use gpuloom::{Cluster, ErrorKind, Result};
 
-pub fn run(options: &Run) -> Result<()> {
+pub fn run(mut options: Run, cluster: Option<Cluster>) -> Result<()> {
     interrupt::watch();
-    let mut job = job::open(options)?;
+    // Every rank has the whole state, and one writes it.
+    if cluster.as_ref().is_some_and(|cluster| cluster.rank() > 0) {
+        options.saves = Saves { resume: options.saves.resume, ..Saves::default() };
+    }
+    options.input.cluster = cluster;
+    let mut job = job::open(&options)?;
     let mut outputs = Outputs::open(&mut *job, &options.saves)?;
-    advance(&mut *job, &mut outputs, options.frames)?;
-    outputs.close(&mut *job)
+    match advance(&mut *job, &mut outputs, options.frames) {
+        Ok(()) => outputs.close(&mut *job),
+        Err(error) => Err(outputs.salvage(&*job, error)),
+    }
 }
 
 /// What is left of `--frames`, of which a checkpoint may have run some.
@@ -33,8 +40,17 @@ pub fn advance(job: &mut dyn Job, outputs: &mut Outputs, total: Option<u64>) -> 
         job.run(frames, &mut |done| progress.show(done))?;
     }
     for frame in 0..if outputs.recorders.is_empty() { 0 } else { frames } {
-        job.run(1, &mut |done| progress.show((frame as f64 + done) / frames as f64))?;
-        outputs.record(job)?;
+        let (before, ran) = (
+            job.frame(),
+            job.run(1, &mut |done| progress.show((frame as f64 + done) / frames as f64)),
+        );
+        // An interrupted frame may have ended all the same.
+        if job.frame() > before
+            && ran.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Interrupted)
+        {
+            outputs.record(job)?;
+        }
+        ran?;
     }
     job.finish().map(drop)
 }

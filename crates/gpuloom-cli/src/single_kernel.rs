@@ -19,6 +19,7 @@ impl SingleKernel {
         let mut workspace = Workspace::with(WorkspaceOptions {
             device: input.device.clone(),
             checked: input.checked,
+            ..<_>::default()
         })?;
         let program = workspace.load(input.as_source()?)?;
         let kernel = program.kernel(launch.kernel.as_deref())?;

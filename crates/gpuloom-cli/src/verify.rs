@@ -40,8 +40,8 @@ pub fn verify(Verify { against, rtol, atol, report, mut run }: Verify) -> Result
             tolerance,
             &mut |name| job.download(name),
         )?
-    } else if !outputs.recorders.is_empty() || run.saves.every.is_some() {
-        return Err(refuse("a run in lock step saves only at its end".into()));
+    } else if !outputs.recorders.is_empty() || outputs.checkpoint.is_some() {
+        return Err(refuse("a run in lock step writes no films and no checkpoints".into()));
     } else if let Some(pipeline) = job.pipeline() {
         pipeline.verify_on(&against, frames, tolerance, &mut |done| progress.show(done))?
     } else {
@@ -56,9 +56,10 @@ pub fn verify(Verify { against, rtol, atol, report, mut run }: Verify) -> Result
     drop(progress);
     print(&format!("{verification}\n"));
     report.iter().try_for_each(|path| verification.report(path))?;
-    if verification.divergence.is_some() {
-        // It stands in the middle of a frame.
-        outputs.checkpoint = None;
+    if verification.subject == verification.reference {
+        eprintln!(
+            "gpuloom: both runs were on the same device, so this shows only that they repeat"
+        );
     }
     outputs.close(&mut *job).and(verification.require())?;
     eprintln!("{}", verification.verdict());

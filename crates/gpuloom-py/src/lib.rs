@@ -4,6 +4,8 @@ mod arguments;
 mod arrays;
 mod bindings;
 mod buffer;
+mod calls;
+mod cluster;
 mod dlpack;
 mod dtypes;
 mod errors;
@@ -12,6 +14,7 @@ mod loops;
 mod pipeline;
 mod runner;
 mod sources;
+mod split;
 mod task;
 mod timing;
 mod values;
@@ -85,13 +88,15 @@ mod _native {
     #[pymodule_export]
     use super::buffer::Buffer;
     #[pymodule_export]
-    use super::loops::{Event, Loop};
+    use super::loops::{Event, Loop, Queue};
     #[pymodule_export]
     use super::pipeline::Pipeline;
     #[pymodule_export]
     use super::runner::{Exchange, Runner};
     #[pymodule_export]
     use super::sources::{Library, Program};
+    #[pymodule_export]
+    use super::split::Split;
     #[pymodule_export]
     use super::task::ParallelTask;
     #[pymodule_export]

@@ -1,4 +1,4 @@
-//! `Loop` and `Event`.
+//! `Loop`, `Queue` and `Event`.
 
 use crate::errors::argument;
 use crate::guard::{Unforkable, with_drivers};
@@ -103,6 +103,12 @@ impl Event {
         with_drivers(py, || self.0.wait())
     }
 
+    /// The device's time for its launch, on a queue that is `timed`. It waits for the launch.
+    #[getter]
+    fn seconds(&self, py: Python<'_>) -> PyResult<f64> {
+        with_drivers(py, || self.0.seconds())
+    }
+
     /// Whether it has happened.
     #[getter]
     fn done(&self, py: Python<'_>) -> PyResult<bool> {
@@ -114,5 +120,21 @@ impl Event {
             "<Event {}>",
             self.done(py).map_or("failed", |done| if done { "done" } else { "pending" })
         )
+    }
+}
+
+/// A line of launches on one device, from `Workspace.queue`.
+#[pyclass(frozen, module = "gpuloom")]
+pub struct Queue(pub Unforkable<gpuloom::Queue>);
+
+#[pymethods]
+impl Queue {
+    /// Waits for every launch that was made on it, outside loops.
+    fn wait(&self, py: Python<'_>) -> PyResult<()> {
+        with_drivers(py, || self.0.wait())
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{:?}>", *self.0)
     }
 }

@@ -39,7 +39,8 @@ fn width_and_height(size: &Bound<'_, PyAny>) -> PyResult<[usize; 2]> {
 #[pymethods]
 impl Pipeline {
     #[new]
-    #[pyo3(signature = (source, device=None, size=None, params=None, *, base_dir=None, include=None, checked=false))]
+    #[pyo3(signature = (source, device=None, size=None, params=None, *, base_dir=None, include=None, checked=false, comm=None))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         source: &Bound<'_, PyAny>,
         device: Option<&Bound<'_, PyAny>>,
@@ -48,6 +49,7 @@ impl Pipeline {
         base_dir: Option<PathBuf>,
         include: Option<&Bound<'_, PyAny>>,
         checked: bool,
+        comm: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let py = source.py();
         let script = source
@@ -66,6 +68,7 @@ impl Pipeline {
                 script.parent().map(PathBuf::from),
                 include,
                 checked,
+                comm,
             )?;
             arrays
                 .iter()
@@ -91,6 +94,7 @@ impl Pipeline {
             params: params.map(values::params).transpose()?.unwrap_or_default(),
             include: include.map(sources::folders).transpose()?.unwrap_or_default(),
             checked,
+            cluster: crate::cluster::cluster(comm)?,
             ..PipelineOptions::default()
         };
         Guarded::new(py, || gpuloom::Pipeline::with(source, options)).map(Self)
@@ -252,9 +256,7 @@ impl Pipeline {
 
     /// Goes on from a checkpoint. It warns if the sources have been edited since.
     fn resume(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        if self.0.with(py, |pipeline| pipeline.resume(&path))? {
-            let notice =
-                format!("the sources have been edited since `{}` was written", path.display());
+        for notice in self.0.with(py, |pipeline| pipeline.resume(&path))? {
             py.import("warnings")?.call_method1("warn", (notice,))?;
         }
         Ok(())

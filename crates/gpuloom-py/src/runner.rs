@@ -87,16 +87,27 @@ fn counts(object: &Bound<'_, PyAny>, axes: usize) -> PyResult<Vec<usize>> {
 #[pymethods]
 impl Runner {
     #[new]
-    #[pyo3(signature = (K, device=None, int_type=None, *, checked=false))]
+    #[pyo3(signature = (K, device=None, int_type=None, *, devices=None, comm=None, checked=false))]
     #[allow(non_snake_case)]
     fn new(
         K: &Bound<'_, PyAny>,
         device: Option<&Bound<'_, PyAny>>,
         int_type: Option<&Bound<'_, PyAny>>,
+        devices: Option<&Bound<'_, PyAny>>,
+        comm: Option<&Bound<'_, PyAny>>,
         checked: bool,
     ) -> PyResult<Self> {
-        let (py, mut options) =
-            (K.py(), RunnerOptions { device: values::device(device)?, checked, ..<_>::default() });
+        let (cluster, devices) = (crate::cluster::cluster(comm)?, values::devices(devices)?);
+        let (py, mut options) = (
+            K.py(),
+            RunnerOptions {
+                device: values::device(device)?,
+                devices,
+                cluster,
+                checked,
+                ..<_>::default()
+            },
+        );
         options.int_type = int_type.map_or(Ok(options.int_type), bindings::scalar_type)?;
         let sizes = counts(K, 1).map_err(|cause| about(py, "`K`", cause))?;
         Guarded::new(py, || {
@@ -135,6 +146,15 @@ impl Runner {
             Array::copy_of(&numbers)
         })?;
         arrays::to_numpy(py, offsets)
+    }
+
+    /// The partitions of this rank, which are the only ones that it binds: all, without `comm`.
+    #[getter]
+    fn partitions(&self, py: Python<'_>) -> PyResult<Vec<usize>> {
+        self.0.with(py, |phases| match &phases.setup {
+            Some(setup) => Ok(setup.partitions().collect()),
+            None => Ok(phases.allocated("partitions")?.partitions().collect()),
+        })
     }
 
     /// A binding, for `configure_kernel` or `configure_copy`.

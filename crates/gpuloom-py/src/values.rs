@@ -180,3 +180,21 @@ pub fn device(object: Option<&Bound<'_, PyAny>>) -> PyResult<Option<String>> {
         if object.is_instance_of::<PyDict>() { object.get_item("index")? } else { object.clone() };
     Ok(Some(count(&index, "the device")?.to_string()))
 }
+
+/// `devices=`: a list of what `device=` takes, or one of those, or `"all"`.
+pub fn devices(object: Option<&Bound<'_, PyAny>>) -> PyResult<Vec<String>> {
+    match object {
+        Some(list)
+            if list.is_instance_of::<pyo3::types::PyList>()
+                || list.is_instance_of::<pyo3::types::PyTuple>() =>
+        {
+            if list.is_empty()? {
+                return Err(crate::errors::argument("`devices` is empty"));
+            }
+            list.try_iter()?
+                .filter_map(|item| item.and_then(|item| device(Some(&item))).transpose())
+                .collect()
+        }
+        one => Ok(Vec::from_iter(device(one)?)),
+    }
+}

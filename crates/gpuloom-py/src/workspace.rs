@@ -4,11 +4,13 @@ use crate::arrays::{self, Borrowed, Memory};
 use crate::buffer::{Buffer, Home};
 use crate::errors::{OrRaise, about, argument, expected};
 use crate::guard::{Guarded, Owner, Unforkable};
+use crate::loops::Queue;
 use crate::loops::{Event, Loop, Recorder};
 use crate::sources::{self, Program};
 use crate::timing::Trace;
 use crate::{ExitArguments, arguments, dtypes, python_type, values};
 use gpuloom::{Arg, Args};
+use gpuloom::{Placement, QueueOptions};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyList, PyString};
 
@@ -16,7 +18,7 @@ impl Owner for gpuloom::Workspace {
     const NOUN: &'static str = "workspace";
 }
 
-/// Named buffers and values on one device, with the programs that use them.
+/// Named buffers and values on one device or several, with the programs that use them.
 ///
 /// `ws[name] = array` creates or replaces a buffer; the first kernel that uses it settles its type
 /// on the device. `ws[name]` is a `Buffer`.
@@ -45,11 +47,46 @@ fn offset_of(offset: Option<&Bound<'_, PyAny>>) -> PyResult<usize> {
 #[pymethods]
 impl Workspace {
     #[new]
-    #[pyo3(signature = (device=None, *, checked=false))]
-    fn new(py: Python<'_>, device: Option<&Bound<'_, PyAny>>, checked: bool) -> PyResult<Self> {
+    #[pyo3(signature = (device=None, devices=None, *, checked=false))]
+    fn new(
+        py: Python<'_>,
+        device: Option<&Bound<'_, PyAny>>,
+        devices: Option<&Bound<'_, PyAny>>,
+        checked: bool,
+    ) -> PyResult<Self> {
+        let (device, devices) = (values::device(device)?, values::devices(devices)?);
+        Guarded::new(py, || {
+            gpuloom::Workspace::with(gpuloom::WorkspaceOptions { device, devices, checked })
+        })
+        .map(Self)
+    }
+
+    /// A queue on one of its devices, for `launch(queue=...)`, so that independent work can overlap.
+    ///
+    /// Results are still those of running all launches in the order in which they are made.
+    #[pyo3(signature = (device=None, out_of_order=false, timed=false))]
+    fn queue(
+        &self,
+        py: Python<'_>,
+        device: Option<&Bound<'_, PyAny>>,
+        out_of_order: bool,
+        timed: bool,
+    ) -> PyResult<Queue> {
         let device = values::device(device)?;
-        Guarded::new(py, || gpuloom::Workspace::with(gpuloom::WorkspaceOptions { device, checked }))
-            .map(Self)
+        let queue = self.0.with(py, |ws| {
+            ws.queue(QueueOptions { device: device.as_deref(), out_of_order, timed })
+        })?;
+        Ok(Queue(Unforkable::new(queue)))
+    }
+
+    /// All of its devices.
+    #[getter]
+    fn devices<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        self.0
+            .with(py, |ws| ws.devices())?
+            .into_iter()
+            .map(|device| crate::device_to_python(py, device))
+            .collect()
     }
 
     /// Builds a source: text or a `pathlib.Path`. Its kernels replace earlier ones of their names.
@@ -116,15 +153,24 @@ impl Workspace {
     }
 
     /// Creates or replaces a buffer of zeros that has this dtype on the device too.
+    ///
+    /// `place` is one of its devices, or `"host"` for pinned host memory.
+    #[pyo3(signature = (name, shape, dtype, place=None))]
     fn create_buffer(
         &self,
         name: &str,
         shape: &Bound<'_, PyAny>,
         dtype: &Bound<'_, PyAny>,
+        place: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let (py, shape, dtype) =
             (shape.py(), values::shape(shape, "the shape")?, dtypes::from_object(dtype)?);
-        self.0.with(py, |ws| ws.create_buffer(name, shape, dtype))
+        let place = values::device(place)?;
+        self.0.with(py, |ws| match place.as_deref() {
+            None => ws.create_buffer(name, shape, dtype),
+            Some("host") => ws.create_buffer_at(name, shape, dtype, Placement::Host),
+            Some(device) => ws.create_buffer_at(name, shape, dtype, Placement::Device(device)),
+        })
     }
 
     /// Makes untyped buffers of zeros, which any pointer can take, from `{name: nbytes}`.
@@ -209,9 +255,12 @@ impl Workspace {
         named: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Event> {
         let (py, grid) = (global_size.py(), values::grid(global_size, local_size)?);
-        if let Some(queue) = queue {
-            return Err(expected("None for `queue`, since a workspace has one", queue));
-        }
+        let queue = queue
+            .map(|queue| {
+                queue.cast::<Queue>().map_err(|_| expected("one of the workspace's queues", queue))
+            })
+            .transpose()?
+            .map(|queue| &*queue.get().0);
         let mut given = Args::default();
         for mapping in args.into_iter().chain(named.map(Bound::as_any)) {
             for (name, object) in values::items(mapping, "`args`")? {
@@ -223,11 +272,12 @@ impl Workspace {
         }
         let after: Vec<&gpuloom::Event> =
             after.iter().flatten().map(|event| &*event.get().0).collect();
-        let launch = |ws: &mut gpuloom::Workspace| {
-            after
+        let launch = |ws: &mut gpuloom::Workspace| match queue {
+            Some(queue) => ws.launch_on(queue, &after, kernel, grid, given),
+            None => after
                 .iter()
                 .try_for_each(|event| ws.after(event))
-                .and_then(|()| ws.launch(kernel, grid, given))
+                .and_then(|()| ws.launch(kernel, grid, given)),
         };
         self.0.with(py, launch).map(Event::new)
     }

@@ -30,6 +30,9 @@ pub struct Args<'a> {
 /// [`OutputBuffer`], an [`InOutBuffer`], a [`Local`], a [`Sampler`], or a buffer's name.
 pub struct Arg<'a>(pub(crate) Given<'a>);
 
+/// What was given for each of a kernel's parameters.
+pub(crate) type Arranged<'a> = SmallVec<[Option<Given<'a>>; 6]>;
+
 pub(crate) enum Given<'a> {
     Operand(Operand),
     Array(ArrayView<'a>),
@@ -95,11 +98,7 @@ impl<'a> Args<'a> {
         self
     }
 
-    /// What was given for each of the kernel's parameters.
-    pub(crate) fn by_position(
-        self,
-        kernel: &Signature,
-    ) -> Result<SmallVec<[Option<Given<'a>>; 6]>> {
+    pub(crate) fn by_position(self, kernel: &Signature) -> Result<Arranged<'a>> {
         let (params, count) = (&kernel.params, self.ordered.len());
         let names = || params.iter().map(|param| &param.name);
         if count > params.len() || count > 0 && count < params.len() && self.named.is_empty() {
@@ -116,8 +115,7 @@ impl<'a> Args<'a> {
                 ),
             ));
         }
-        let mut given: SmallVec<[Option<Given>; 6]> =
-            self.ordered.into_iter().map(|arg| Some(arg.0)).collect();
+        let mut given: Arranged = self.ordered.into_iter().map(|arg| Some(arg.0)).collect();
         given.resize_with(params.len(), || None);
         for (name, arg) in self.named {
             let Some(position) = names().position(|known| *known == name) else {

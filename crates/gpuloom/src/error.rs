@@ -9,7 +9,7 @@ use std::path::Path;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The phase in which an [`Error`] arose.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ErrorKind {
     /// A source could not be expanded or compiled.
     Build,
@@ -38,6 +38,8 @@ struct Report {
     faults: Vec<Fault>,
     log: String,
     expanded: String,
+    /// Checked mode found it in a kernel, and the device is sound.
+    is_finding: bool,
 }
 
 #[derive(Clone)]
@@ -51,7 +53,13 @@ impl Error {
     /// An error with no place in a file.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let faults = vec![Fault { message: message.into(), marks: Vec::new(), help: Vec::new() }];
-        Self(Box::new(Report { kind, faults, log: String::new(), expanded: String::new() }))
+        Self(Box::new(Report {
+            kind,
+            faults,
+            log: String::new(),
+            expanded: String::new(),
+            is_finding: false,
+        }))
     }
 
     pub(crate) fn build(message: impl Into<String>) -> Self {
@@ -64,6 +72,16 @@ impl Error {
 
     pub(crate) fn device(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Device, message)
+    }
+
+    pub(crate) fn finding(message: impl Into<String>) -> Self {
+        let mut error = Self::device(message);
+        error.0.is_finding = true;
+        error
+    }
+
+    pub(crate) fn is_finding(&self) -> bool {
+        self.0.is_finding
     }
 
     pub(crate) fn pipeline(message: impl Into<String>) -> Self {

@@ -1,8 +1,9 @@
 //! Runs your own, unmodified OpenCL C and GLSL over named buffers, with no host code to write.
 //!
-//! There are four ways in, all on one engine:
+//! There are five ways in, all on one engine:
 //!
 //! - [`ParallelTask`] calls one kernel like a function, on host arrays.
+//! - [`Split`] shares such a call among devices and ranks.
 //! - [`Workspace`] keeps buffers on the device by name, and records loops.
 //! - [`Runner`] binds partitioned arrays once, for solvers in OCCA's loop notation.
 //! - [`Pipeline`] runs passes that a JSON file describes.
@@ -12,6 +13,7 @@
 
 mod args;
 mod backend;
+mod cluster;
 mod data;
 mod engine;
 mod error;
@@ -19,6 +21,7 @@ mod pipeline;
 mod plan;
 mod runner;
 mod source;
+mod split;
 mod task;
 #[cfg(test)]
 mod testing;
@@ -28,6 +31,7 @@ mod workspace;
 
 pub use args::{Arg, Args, InOutBuffer, OutputBuffer};
 pub use backend::gl::{Graphics, GraphicsInfo};
+pub use cluster::{Cluster, Communicator};
 #[doc(hidden)]
 pub use data::field_type;
 pub use data::{
@@ -51,12 +55,13 @@ pub use runner::{
 };
 pub use source::glsl::Stage;
 pub use source::{Library, Param, Snippet, Source, SourceOptions, Space};
+pub use split::{Convergence, Share, Split, SplitOptions};
 pub use task::{Outputs, ParallelTask, TaskOptions};
 pub use verify::{
     Comparison, Divergence, Timings, Tolerance, Verification, bench, check_derivative, compare,
     duration,
 };
-pub use workspace::{Buffer, Loop, Workspace, WorkspaceOptions};
+pub use workspace::{Buffer, Loop, Placement, Queue, QueueOptions, Workspace, WorkspaceOptions};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

@@ -1,6 +1,6 @@
 //! One kernel, called like a function.
 
-use crate::args::{Args, Given, InOutBuffer, Updated};
+use crate::args::{Args, Arranged, Given, InOutBuffer, Updated};
 use crate::data::{Array, Element};
 use crate::engine::{DeviceInfo, Engine, KernelInfo, Passed, Program, Stats};
 use crate::error::{Error, Result, quoted_list};
@@ -24,9 +24,9 @@ use std::sync::Arc;
 /// # Ok::<(), gpuloom::Error>(())
 /// ```
 pub struct ParallelTask {
-    engine: Mutex<Engine>,
+    pub(crate) engine: Mutex<Engine>,
     program: Program,
-    kernel: Arc<Kernel>,
+    pub(crate) kernel: Arc<Kernel>,
 }
 
 /// The choices that [`ParallelTask::new`] leaves at their defaults.
@@ -49,9 +49,16 @@ impl ParallelTask {
 
     /// Compiles a chosen kernel, or for a chosen device.
     pub fn with(source: impl Into<Source>, options: TaskOptions) -> Result<Self> {
-        let mut engine = Engine::open(options.device)?.checked(options.checked);
-        let program = engine.load(&source.into())?;
-        let kernel = program.find(options.kernel)?.clone();
+        Self::on(
+            Engine::open(options.device)?.checked(options.checked),
+            &source.into(),
+            options.kernel,
+        )
+    }
+
+    pub(crate) fn on(mut engine: Engine, source: &Source, kernel: Option<&str>) -> Result<Self> {
+        let program = engine.load(source)?;
+        let kernel = program.find(kernel)?.clone();
         Ok(Self { engine: Mutex::new(engine), program, kernel })
     }
 
@@ -60,10 +67,22 @@ impl ParallelTask {
     /// A plain array is an input, and never changes. The [`OutputBuffer`](crate::OutputBuffer)s
     /// come back in parameter order, as whichever of the [`Outputs`] the caller asks for.
     pub fn execute<R: Outputs>(&self, grid: impl Into<Grid>, args: Args) -> Result<R> {
-        let signature = &self.kernel.signature;
-        let given = args.by_position(signature)?;
-        self.check_call(&given, R::COUNT)?;
-        let mut engine = self.engine.lock();
+        let given = self.arrange(args, R::COUNT)?;
+        R::take(&mut self.call(grid.into(), given)?.into_iter())
+    }
+
+    /// An argument for each parameter, for a call with `wanted` outputs.
+    pub(crate) fn arrange<'a>(
+        &self,
+        args: Args<'a>,
+        wanted: Option<usize>,
+    ) -> Result<Arranged<'a>> {
+        let given = args.by_position(&self.kernel.signature)?;
+        self.check_call(&given, wanted).map(|()| given)
+    }
+
+    pub(crate) fn call(&self, grid: Grid, given: Arranged) -> Result<Vec<Array>> {
+        let (signature, mut engine) = (&self.kernel.signature, self.engine.lock());
 
         // A device array that can't be used where it is takes part as a copy on the host.
         let on_device: Vec<_> = given.iter().flatten().filter_map(Given::on_device).collect();
@@ -116,11 +135,11 @@ impl ParallelTask {
             arrays.push((position, passed));
             operands.push(Operand::Implicit);
         }
-        let outputs = engine.call(&self.kernel, grid.into(), operands, arrays)?;
+        let outputs = engine.call(&self.kernel, grid, operands, arrays)?;
         for (_, mirror, updated) in &mirrors {
             updated.iter().try_for_each(|array| array.store(mirror))?;
         }
-        R::take(&mut outputs.into_iter())
+        Ok(outputs)
     }
 
     /// Refuses a call that lacks an argument, or that doesn't give `wanted` outputs.

@@ -4,6 +4,8 @@ mod cache;
 mod checking;
 mod checkpoints;
 mod commands;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod running;
 mod shaders;
 #[cfg(all(feature = "view", target_os = "linux"))]

@@ -116,6 +116,16 @@ pub trait Backend: Send + Sync {
     /// A mark after all that has been queued.
     fn fence(&self) -> Result<Box<dyn Fence>>;
 
+    /// A fence that keeps its time, on a queue that was made for that.
+    fn stamp(&self) -> Result<Box<dyn Fence>> {
+        self.fence()
+    }
+
+    /// Holds later work back until another queue's fence is passed. False if only the host can.
+    fn wait_for(&self, _fence: &dyn Fence) -> Result<bool> {
+        Ok(false)
+    }
+
     fn finish(&self) -> Result<()>;
 }
 
@@ -130,10 +140,20 @@ pub enum Way {
     FromGl,
 }
 
-pub trait Fence: Send + Sync {
+pub trait Fence: Any + Send + Sync {
     fn is_passed(&self) -> Result<bool>;
 
     fn wait(&self) -> Result<()>;
+
+    /// For two stamps of one queue, both passed.
+    fn seconds_since(&self, _earlier: &dyn Fence) -> Result<f64> {
+        Err(Error::device("this queue keeps no times"))
+    }
+}
+
+/// A fence as its own driver's type.
+fn own_fence<T: Fence>(fence: &dyn Fence) -> Option<&T> {
+    (fence as &dyn Any).downcast_ref()
 }
 
 /// Where the buffers that commands name are.
@@ -150,6 +170,8 @@ pub struct Memory {
     id: u64,
     /// Frees the memory when dropped.
     owner: Box<dyn Any + Send + Sync>,
+    /// Pinned memory of the host's, which no pool may take for the device's own.
+    pub is_on_host: bool,
     /// In checked mode.
     pub guard: Option<Box<Guard>>,
 }
@@ -175,6 +197,7 @@ impl Memory {
             bytes,
             id: NEXT_ID.fetch_add(1, Relaxed),
             owner: Box::new(owner),
+            is_on_host: false,
             guard: None,
         }
     }

@@ -43,6 +43,24 @@ impl Engine {
         Ok(())
     }
 
+    /// A buffer of zeros in pinned memory of the host's, which kernels reach over the bus.
+    pub fn create_pinned(&mut self, name: &str, resource: Resource) -> Result<()> {
+        let (link, bytes) = (self.links.get(self.driver())?, resource.device_bytes());
+        if bytes == 0 || link.backend().shares_host_memory() || link.is_watched() {
+            return self.create(name, resource);
+        }
+        link.check_size(bytes, &|| format!("buffer `{name}`"))?;
+        let mut storage = link.backend().allocate_pinned(bytes)?;
+        // SAFETY: the memory is pinned, only the queue uses it, and `Link::release` waits for that.
+        #[allow(unsafe_code)]
+        let lent = unsafe { link.backend().lend(storage.as_mut_ptr(), bytes, true)? };
+        let (place, mut memory) = (link.place(), Memory::new(lent.handle, bytes, (lent, storage)));
+        memory.is_on_host = true;
+        let buffer = self.define(name, resource);
+        self.store.add(buffer, place, Backing::Pooled(memory.into()));
+        Ok(())
+    }
+
     pub fn check_size(&self, name: &str, resource: &Resource) -> Result<()> {
         self.links
             .get(self.home_of(resource))?

@@ -341,7 +341,7 @@ fn alignment(param: &Param) -> usize {
 }
 
 /// The array that a kernel left in `block`: the block itself, if that suits.
-fn unpack(block: HostBlock, layout: &Layout, strided: Strided) -> Result<Array> {
+pub(crate) fn unpack(block: HostBlock, layout: &Layout, strided: Strided) -> Result<Array> {
     let is_scarce = block.is_pinned && strided.nbytes() < SMALLEST_POOLED_RESULT;
     if layout.is_verbatim_for(&strided.dtype) && !is_scarce {
         return Ok(Array { storage: block.storage, strided });
@@ -355,7 +355,7 @@ fn unpack(block: HostBlock, layout: &Layout, strided: Strided) -> Result<Array> 
 }
 
 /// The type of an output for which none was given.
-fn natural_dtype(param: &Param) -> DType {
+pub(crate) fn natural_dtype(param: &Param) -> DType {
     match &param.kind {
         ParamKind::Pointer(Some(DType::Vector(scalar, _))) => DType::Scalar(*scalar),
         ParamKind::Pointer(Some(pointee)) => pointee.for_host(),

@@ -66,7 +66,7 @@ impl Checked<'_> {
         {
             if let Some(what) = self.describe(access, subject, &finding) {
                 let noun = if access.param.is_some() { "kernel" } else { "pass" };
-                let error = Error::device(format!(
+                let error = Error::finding(format!(
                     "{noun} `{}` {what}",
                     pass.pass_name().unwrap_or_default()
                 ));
@@ -176,7 +176,7 @@ fn simulated_faults(log: &str, kernel: &Kernel) -> Result<()> {
         if seen.contains(&(what, numbers.clone())) {
             continue;
         }
-        let mut error = Error::device(format!(
+        let mut error = Error::finding(format!(
             "Oclgrind found a fault in kernel `{}`: {what}",
             kernel.signature.name
         ));

@@ -92,7 +92,7 @@ fn unusable_gpu() -> Option<Error> {
 
 /// A device, and the driver that launches its kernels.
 #[derive(Clone, Copy)]
-pub(super) enum Device {
+pub(crate) enum Device {
     OpenCl(&'static opencl::Device),
     /// OpenCL is started only when a source has to be compiled, or a kernel falls back to it.
     Cuda(&'static cuda::Device),
@@ -177,6 +177,10 @@ impl Device {
         Ok(describe((self.index().unwrap_or(OPENCL.len()), device)))
     }
 
+    pub fn power(self) -> f64 {
+        self.opencl().map_or(1.0, opencl::Device::power)
+    }
+
     pub fn is_oclgrind(self) -> bool {
         matches!(self, Device::OpenCl(device) if device.is_oclgrind())
     }
@@ -216,7 +220,7 @@ fn spelt_out(request: Option<&str>) -> String {
 }
 
 /// Whether `request` is for something in particular.
-pub(super) fn is_particular(request: Option<&str>) -> bool {
+pub(crate) fn is_particular(request: Option<&str>) -> bool {
     !matches!(&*spelt_out(request), "" | "auto")
 }
 
@@ -227,7 +231,7 @@ pub fn graphics_info(device: Option<&str>) -> Result<gl::GraphicsInfo> {
     Ok(chosen.graphics(is_particular)?.info().clone())
 }
 
-pub(super) fn choose(request: Option<&str>) -> Result<Device> {
+pub(crate) fn choose(request: Option<&str>) -> Result<Device> {
     let request = spelt_out(request);
     let (driver, wish) = match request.split_once(':').unwrap_or((&request, "")) {
         ("opencl", wish) => (Some(Driver::OpenCl), wish),
@@ -286,6 +290,55 @@ pub(super) fn choose(request: Option<&str>) -> Result<Device> {
         Some(gpu) => Device::Cuda(gpu),
         None => Device::OpenCl(&OPENCL[index]),
     })
+}
+
+/// The devices of a list, in which `all` stands for every one, the fastest first. With no list, the
+/// one for `single`. `neighbours` is this process's number among a node's ranks, and their count.
+pub(crate) fn choose_several(
+    list: &[String],
+    single: Option<&str>,
+    [own, neighbours]: [usize; 2],
+) -> Result<Vec<Device>> {
+    if single.is_some() && !list.is_empty() {
+        return Err(Error::argument("give `device` or `devices`, not both"));
+    }
+    let every = |driver: &str| {
+        let usable = OPENCL.iter().filter(|device| !device.is_oclgrind());
+        let with_driver = |device: &'static opencl::Device| match cuda_twin(device)
+            .filter(|_| driver != "opencl:")
+        {
+            Some(gpu) => (Device::Cuda(gpu), device),
+            None => (Device::OpenCl(device), device),
+        };
+        let mut all: Vec<_> = usable
+            .map(with_driver)
+            .filter(|(device, _)| driver != "cuda:" || device.driver() == Driver::Cuda)
+            .collect();
+        all.sort_by(|a, b| b.1.power().total_cmp(&a.1.power()));
+        let gpus = all.iter().filter(|device| device.1.is_gpu).count();
+        if neighbours > 1 && gpus > 0 {
+            let dealt =
+                all.iter().filter(|device| device.1.is_gpu).skip(own % gpus).step_by(neighbours);
+            return dealt.map(|device| device.0).collect();
+        }
+        Vec::from_iter(all.into_iter().map(|device| device.0))
+    };
+    let mut chosen = Vec::new();
+    for request in list {
+        match spelt_out(Some(request)).strip_suffix("all") {
+            Some(driver @ ("" | "opencl:" | "cuda:")) if !every(driver).is_empty() => {
+                chosen.extend(every(driver))
+            }
+            Some(driver @ ("" | "opencl:" | "cuda:")) => chosen.push(choose(Some(driver))?),
+            _ => chosen.push(choose(Some(request))?),
+        }
+    }
+    if list.is_empty() {
+        let own_gpu =
+            (neighbours > 1 && !is_particular(single)).then(|| every("").first().copied());
+        chosen.push(own_gpu.flatten().map_or_else(|| choose(single), Ok)?);
+    }
+    Ok(chosen)
 }
 
 pub(super) fn cuda_device(ordinal: i32) -> Result<&'static cuda::Device> {

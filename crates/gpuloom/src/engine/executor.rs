@@ -102,8 +102,12 @@ impl<'a> Pace<'a> {
         let fits = |&size: &usize| took.mul_f64(size as f64 / commands as f64) <= BATCH_TIME;
         let size = BATCH_SIZES.into_iter().find(fits).unwrap_or(1);
         // Shrinking takes strong evidence, since a new size means new graphs.
-        if size > self.rounds.batch.load(Relaxed) || took > 10 * BATCH_TIME {
+        let now = self.rounds.batch.load(Relaxed).max(1);
+        if size < now && took > 10 * BATCH_TIME {
             self.rounds.batch.store(size, Relaxed);
+        } else if size > now && 2 * commands >= now as u64 {
+            // A step at a time, since a few quick commands say little of those that follow.
+            self.rounds.batch.store(8 * now, Relaxed);
         }
     }
 }

@@ -80,7 +80,11 @@ fn try_sharing(driver: Driver, own: &dyn Backend, gl: &dyn Backend) -> Result<()
 }
 
 /// With one copy if either device's memory is the host's own.
-fn through_host(from: (&Link, &Memory), to: (&Link, &Memory), bytes: usize) -> Result<()> {
+pub(super) fn through_host(
+    from: (&Link, &Memory),
+    to: (&Link, &Memory),
+    bytes: usize,
+) -> Result<()> {
     let ((source, from), (target, to), layout) = (from, to, Layout::own(&DType::BYTE));
     if source.backend().shares_host_memory() {
         source.backend().map(from, 0..bytes, false, &mut |held| {

@@ -15,7 +15,7 @@ pub fn set_interrupt_check(check: fn() -> bool) {
     CHECK.get_or_init(|| check);
 }
 
-pub(super) fn interrupted() -> Error {
+pub(crate) fn interrupted() -> Error {
     Error::new(ErrorKind::Interrupted, "the run was interrupted")
 }
 
@@ -25,7 +25,7 @@ pub(crate) fn check_for_interrupt() -> Result<()> {
 }
 
 /// Calls the check when it is due.
-pub(super) struct Poll {
+pub(crate) struct Poll {
     check: fn() -> bool,
     last: Instant,
 }

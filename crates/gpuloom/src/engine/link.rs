@@ -24,6 +24,9 @@ pub(super) struct Links {
     pub graphics: Option<gl::Graphics>,
     /// Set before any link is asked for.
     pub is_checked: bool,
+    pub is_timed: bool,
+    /// Among the queues that a workspace has on the device.
+    pub number: usize,
     pub tracer: Arc<Tracer>,
     /// By driver.
     links: [OnceLock<Link>; 3],
@@ -33,7 +36,15 @@ impl Links {
     pub fn new(device: Device) -> Links {
         let is_checked = std::env::var_os("GPULOOM_CHECKED")
             .is_some_and(|value| value != "0" && !value.is_empty());
-        Links { device, graphics: None, is_checked, tracer: <_>::default(), links: <_>::default() }
+        Links {
+            device,
+            graphics: None,
+            is_checked,
+            is_timed: false,
+            number: 0,
+            tracer: <_>::default(),
+            links: <_>::default(),
+        }
     }
 
     pub fn get(&self, driver: Driver) -> Result<&Link> {
@@ -59,7 +70,11 @@ impl Links {
             (Driver::OpenCl, _) => {
                 let device = self.device.opencl()?;
                 (
-                    Box::new(opencl::Queue::new(device)?),
+                    Box::new(if self.is_timed {
+                        opencl::Queue::timed(device)
+                    } else {
+                        opencl::Queue::new(device)
+                    }?),
                     std::ptr::from_ref(device).addr(),
                     device.memory,
                 )
@@ -144,7 +159,7 @@ impl Shared {
 }
 
 /// Host memory for an array.
-pub(super) struct HostBlock {
+pub(crate) struct HostBlock {
     pub storage: Storage,
     pub is_pinned: bool,
     pub is_zero: bool,
@@ -203,7 +218,15 @@ impl Link {
         let start = Instant::now();
         let result = work().and_then(|done| self.timeline.finish().map(|()| done));
         let seconds = start.elapsed().as_secs_f64();
-        self.tracer.add(Run { name, driver: None, device: self.name(), start, seconds, bytes });
+        self.tracer.add(Run {
+            name,
+            driver: None,
+            device: self.name(),
+            queue: 0,
+            start,
+            seconds,
+            bytes,
+        });
         result
     }
 
@@ -266,13 +289,10 @@ impl Link {
             let _ =
                 self.submit(&[Command::Barrier(crate::plan::gl::Barriers(u32::MAX))], &[], false);
         }
-        let is_exported = Arc::strong_count(&memory) > 1;
+        let is_poolable =
+            Arc::strong_count(&memory) == 1 && !memory.is_on_host && !self.is_watched();
         let retired = Retired::new(memory, self.timeline.now());
-        if is_exported || self.is_watched() {
-            retired.free()
-        } else {
-            self.shared.memory.put(retired)
-        }
+        if is_poolable { self.shared.memory.put(retired) } else { retired.free() }
     }
 
     /// Pooled, and on CUDA pinned, unless callers are holding on to too much of that.

@@ -3,6 +3,7 @@
 mod buffers;
 mod cache;
 mod call;
+mod changes;
 mod checked;
 mod compile;
 mod devices;
@@ -13,6 +14,7 @@ mod foreign;
 mod guards;
 mod handover;
 mod interrupt;
+mod lanes;
 mod link;
 mod parts;
 mod pool;
@@ -29,13 +31,17 @@ mod transfer;
 mod transpose;
 
 pub use cache::cache_folder;
-pub(crate) use call::Passed;
+pub(crate) use call::{Passed, natural_dtype, unpack};
+pub(crate) use changes::{BLOCK_BYTES, Carried};
 pub(crate) use compile::Toolchain;
 pub use compile::{KernelInfo, Program};
+pub(crate) use devices::{Device, choose, choose_several, is_particular};
 pub use devices::{DeviceInfo, DeviceKind, devices, graphics_info, setup_problems};
 pub use foreign::{AnyArray, DeviceArray, Sharing};
-pub(crate) use interrupt::check_for_interrupt;
 pub use interrupt::set_interrupt_check;
+pub(crate) use interrupt::{Poll, check_for_interrupt, interrupted};
+pub(crate) use lanes::{Errand, Lanes};
+pub(crate) use link::HostBlock;
 pub(crate) use parts::Part;
 pub use run::Watcher;
 pub(crate) use shaders::{BuiltShader, ShaderSource};
@@ -50,9 +56,9 @@ use crate::error::Result;
 use crate::plan::gl::View;
 use crate::plan::{Driver, Resources};
 use crate::source::Source;
-use devices::Device;
-use link::Links;
+use link::{Link, Links};
 use shaders::Stages;
+use std::sync::OnceLock;
 use std::time::Duration;
 use store::Store;
 
@@ -72,6 +78,18 @@ pub struct Stats {
     pub bytes_to_host: u64,
 }
 
+impl std::iter::Sum for Stats {
+    fn sum<I: Iterator<Item = Stats>>(all: I) -> Stats {
+        all.fold(Stats::default(), |a, b| Stats {
+            launches: a.launches + b.launches,
+            builds: a.builds + b.builds,
+            allocations: a.allocations + b.allocations,
+            bytes_to_device: a.bytes_to_device + b.bytes_to_device,
+            bytes_to_host: a.bytes_to_host + b.bytes_to_host,
+        })
+    }
+}
+
 pub(crate) struct Engine {
     pub resources: Resources,
     pub toolchain: Toolchain,
@@ -83,6 +101,7 @@ pub(crate) struct Engine {
     /// Before `links`, so that memory is freed while its queue exists.
     store: Store,
     links: Links,
+    side: OnceLock<Links>,
     /// Steps without a kernel run here, where their buffers most likely are.
     last_driver: Driver,
     launches: u64,
@@ -100,20 +119,26 @@ impl Engine {
     pub fn open_lazily(request: Option<&str>, graphics: Option<Graphics>) -> Result<Engine> {
         let is_particular = devices::is_particular(request);
         let device = if is_particular { devices::choose(request)? } else { Device::Absent };
-        let mut links = Links::new(device);
-        links.graphics = graphics;
-        Ok(Engine {
+        let mut engine = Engine::on(device);
+        (engine.links.graphics, engine.is_particular) = (graphics, is_particular);
+        Ok(engine)
+    }
+
+    pub fn on(device: Device) -> Engine {
+        let links = Links::new(device);
+        Engine {
             resources: Resources::default(),
             toolchain: Toolchain::new(device).keeping_lines(links.is_checked),
             view: View::default(),
             patience: Duration::from_millis(500),
-            is_particular,
+            is_particular: true,
             store: Store::default(),
             links,
+            side: OnceLock::new(),
             last_driver: device.driver(),
             launches: 0,
             builds: 0,
-        })
+        }
     }
 
     /// Turns checked mode on if `is_wanted`, in an engine that has done nothing yet.
@@ -220,10 +245,29 @@ impl Engine {
 
     /// Orders later work after `event`.
     pub fn after(&self, event: &Event) -> Result<()> {
-        match self.links.open().collect::<Vec<_>>()[..] {
-            [only] if event.precedes_work_on(&only.timeline) => Ok(()),
-            _ => event.wait(),
-        }
+        self.links.get(self.driver())?;
+        self.links.open().try_for_each(|link| event.precede(&link.timeline))
+    }
+
+    /// The end of all that has been queued, with a fence of its own.
+    pub fn now(&self) -> Result<Event> {
+        let mut events: Vec<_> = self.links.open().map(|link| link.timeline.now()).collect();
+        events.iter().try_for_each(Event::mark)?;
+        Ok(if events.len() == 1 { events.remove(0) } else { Event::all(events) })
+    }
+
+    pub fn processor(&self) -> Device {
+        self.links.device
+    }
+
+    /// A second queue on the device, for transfers that needn't wait for its kernels.
+    fn side_link(&self, driver: Driver) -> Result<&Link> {
+        let links = self.side.get_or_init(|| {
+            let mut links = Links::new(self.links.device);
+            (links.is_checked, links.tracer) = (self.links.is_checked, self.links.tracer.clone());
+            links
+        });
+        links.get(driver)
     }
 
     fn finish(&self) -> Result<()> {
@@ -232,7 +276,8 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         let mut stats = Stats { launches: self.launches, builds: self.builds, ..Stats::default() };
-        self.links.open().for_each(|link| link.add_to(&mut stats));
+        let side = self.side.get().into_iter().flat_map(Links::open);
+        self.links.open().chain(side).for_each(|link| link.add_to(&mut stats));
         stats
     }
 }

@@ -9,8 +9,8 @@ use crate::backend::gl::Texture;
 use crate::error::{Error, Result};
 use crate::plan::gl::TextureFormat;
 use crate::plan::{
-    self, Action, BufferId, Command, Driver, Params, Place, Plan, Resource, Resources, Rounds,
-    Scope, Sink, Step,
+    self, Action, BufferId, Command, Driver, Moment, Params, Place, Plan, Resource, Resources,
+    Rounds, Scope, Sink, Step,
 };
 use std::ops::ControlFlow;
 
@@ -77,6 +77,12 @@ impl Engine {
             _ => None,
         };
         self.run_plan(plan, driver, rounds, watcher)
+    }
+
+    /// Queues one stretch of a loop that the host unrolls.
+    pub fn run_at(&mut self, steps: &[Step], params: &Params, moment: Moment) -> Result<Event> {
+        let (plan, driver) = self.bind(&moment.around(steps), params)?;
+        self.run_plan(plan, driver, None, None)
     }
 
     pub(super) fn run_plan(

@@ -43,6 +43,7 @@ pub(super) fn execute_timed(
                 name,
                 driver: Some(driver),
                 device,
+                queue: links.number,
                 start: started + Duration::from_secs_f64(start),
                 seconds,
                 bytes,

@@ -68,7 +68,7 @@ impl Timeline {
     }
 
     pub fn now(self: &Arc<Self>) -> Event {
-        Event { timeline: Some(self.clone()), position: self.queued.load(SeqCst) }
+        Event { timeline: Some(self.clone()), position: self.queued.load(SeqCst), more: None }
     }
 
     /// Commands queued since the last fence, or since the queue was last seen to be idle.
@@ -100,7 +100,8 @@ impl Timeline {
     pub fn throttle(self: &Arc<Self>, ahead: usize, may_be_long: bool) -> Result<()> {
         self.fence_for(self.queued.load(SeqCst))?;
         let oldest = self.fences.lock().iter().rev().nth(ahead).map(|fence| fence.0);
-        let event = Event { timeline: Some(self.clone()), position: oldest.unwrap_or(0) };
+        let event =
+            Event { timeline: Some(self.clone()), position: oldest.unwrap_or(0), more: None };
         if may_be_long { event.wait() } else { event.wait_to_the_end() }
     }
 
@@ -121,11 +122,60 @@ pub struct Event {
     /// `None` if nothing was queued.
     timeline: Option<Arc<Timeline>>,
     position: u64,
+    more: Option<Arc<More>>,
+}
+
+enum More {
+    /// Before and after the launch.
+    Stamps([Box<dyn Fence>; 2]),
+    /// It also stands for these, on other queues.
+    Events(Vec<Event>),
 }
 
 impl Event {
+    /// The end of them all.
+    pub(crate) fn all(events: Vec<Event>) -> Event {
+        Event { more: Some(More::Events(events).into()), ..Event::default() }
+    }
+
+    pub(super) fn between(self, stamps: [Box<dyn Fence>; 2]) -> Event {
+        Event { more: Some(More::Stamps(stamps).into()), ..self }
+    }
+
+    fn others(&self) -> &[Event] {
+        if let Some(More::Events(events)) = self.more.as_deref() { events } else { &[] }
+    }
+
+    /// Waits for it, and returns the device's time for its launch, on a queue that is `timed`.
+    pub fn seconds(&self) -> Result<f64> {
+        let Some(More::Stamps([start, end])) = self.more.as_deref() else {
+            return Err(Error::argument(
+                "only a launch on a queue that was made with `timed` has a time",
+            ));
+        };
+        self.wait().and_then(|()| end.wait()).and_then(|()| end.seconds_since(&**start))
+    }
+
+    /// Gives it a fence of its own, so that waiting for it doesn't mean waiting for later work.
+    pub(super) fn mark(&self) -> Result<()> {
+        const MOST_OPEN: usize = 256;
+        self.pending().map_or(Ok(()), |timeline| timeline.throttle(MOST_OPEN, true))
+    }
+
+    /// Holds back later work on `timeline`: on the device, if its driver can.
+    pub(super) fn precede(&self, timeline: &Arc<Timeline>) -> Result<()> {
+        self.others().iter().try_for_each(|other| other.precede(timeline))?;
+        let Some(own) = self.pending().filter(|_| !self.is_on(timeline)) else { return Ok(()) };
+        if timeline.backend.wait_for(&*own.fence_for(self.position)?.1)? {
+            timeline.advance(1);
+            return Ok(());
+        }
+        self.wait()
+    }
+
     /// Waits for it. A fault in the work before it is reported here.
     pub fn wait(&self) -> Result<()> {
+        self.others().iter().try_for_each(Event::wait)?;
         self.wait_if_long().and_then(|()| self.wait_to_the_end())
     }
 
@@ -164,7 +214,8 @@ impl Event {
 
     /// Whether it has happened.
     pub fn done(&self) -> Result<bool> {
-        self.check(|fence| fence.is_passed())
+        let own = self.check(|fence| fence.is_passed());
+        self.others().iter().try_fold(own?, |all, other| Ok(all && other.done()?))
     }
 
     fn check(&self, is_passed: impl FnOnce(&dyn Fence) -> Result<bool>) -> Result<bool> {

@@ -54,6 +54,8 @@ pub(super) struct Run<'a> {
     pub name: &'a str,
     pub driver: Option<Driver>,
     pub device: &'a str,
+    /// Among the device's.
+    pub queue: usize,
     pub start: Instant,
     pub seconds: f64,
     pub bytes: usize,
@@ -90,8 +92,9 @@ impl Tracer {
 }
 
 impl Trace {
-    fn add(&mut self, &Run { name, driver, device, start, seconds, bytes }: &Run) {
-        let queue = driver.map_or("transfers".into(), |driver| format!("{driver} queue"));
+    fn add(&mut self, &Run { name, driver, device, queue, start, seconds, bytes }: &Run) {
+        let number = if queue > 0 { format!(" {queue}") } else { String::new() };
+        let queue = driver.map_or("transfers".into(), |driver| format!("{driver} queue{number}"));
         let (track, bytes) = (self.tracks.insert_full((device.into(), queue)).0, bytes as u64);
         let entry = self.totals.entry((track, name.into()));
         let start = start.saturating_duration_since(self.started).as_secs_f64();

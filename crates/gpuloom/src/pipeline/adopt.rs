@@ -112,6 +112,7 @@ impl Pipeline {
                 remake.resource.home = first_use.filter(|&driver| driver == Driver::OpenGl);
             }
         }
+        faults.keep(super::splitting::check(&whole_run));
         let trial = self.trial(blueprint, &remakes, &broken);
         faults.keep(self.engine.check(&whole_run, &steps.values, trial.as_ref()).map_err(
             |error| match error.kind() {

@@ -110,14 +110,30 @@ impl Pipeline {
     }
 
     /// Goes on from a checkpoint: its resources, counts, parameters and size, but for the parameters
-    /// and the size that this pipeline was opened with. Returns whether its sources have been edited
-    /// since. After an error it is as it was.
-    pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<bool> {
+    /// and the size that this pipeline was opened with. Returns what its user should be told: that the
+    /// sources have been edited, or a parameter is not as it was. After an error it is as it was.
+    pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<Vec<String>> {
         let (path, checkpoint) = (path.as_ref(), Checkpoint::read(path.as_ref())?);
         let refuse =
             |why| Error::pipeline(format!("can't resume from `{}`: {why}", path.display()));
+        let before = self.params.clone();
         self.restore(&checkpoint, &refuse)?;
-        Ok(checkpoint.state.sources != self.blueprint.fingerprint())
+        let changed = self.params.iter().filter_map(|(name, value)| {
+            Some((name, value, before.get(name).filter(|&own| own != value)?))
+        });
+        let changed = changed.map(|(name, value, own)| {
+            format!("`{name}` is {value}, as in the checkpoint, and not {own}")
+        });
+        let loaded = self
+            .options
+            .load
+            .keys()
+            .map(|name| format!("`{name}` comes from the checkpoint, and not from its file"));
+        let is_edited = checkpoint.state.sources != self.blueprint.fingerprint();
+        let edited = is_edited.then(|| {
+            format!("the sources have been edited since `{}` was written", path.display())
+        });
+        Ok(edited.into_iter().chain(changed.filter(|_| is_edited)).chain(loaded).collect())
     }
 
     pub(super) fn capture(&mut self) -> Result<Checkpoint> {

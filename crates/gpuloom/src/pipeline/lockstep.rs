@@ -4,10 +4,9 @@ use super::{Pipeline, PipelineOptions};
 use crate::data::files;
 use crate::engine::{Watcher, check_for_interrupt};
 use crate::error::{Error, ErrorKind, Result};
-use crate::plan::{Action, Driver, Homes, Params, Rounds, Step};
+use crate::plan::{Action, Driver, Homes, Moment, Params, Step};
 use crate::verify::{Comparison, Divergence, Tolerance, Verification, compare};
 use std::path::Path;
-use std::sync::Arc;
 
 /// The same pipeline on two devices; the second is the reference.
 struct Pair<'a> {
@@ -44,7 +43,7 @@ impl Pipeline {
         let (device, params) = (Some(device.into()), self.params.clone());
         let mut twin = Pipeline::with(
             self.source.clone(),
-            PipelineOptions { device, params, ..self.options.clone() },
+            PipelineOptions { device, params, cluster: None, ..self.options.clone() },
         )?;
         if twin.blueprint.fingerprint() != self.blueprint.fingerprint() {
             return Err(Error::pipeline("the pipeline's files have changed since it was opened"));
@@ -144,17 +143,9 @@ impl Pair<'_> {
 
     fn pass(&mut self, steps: [&Step; 2], round: Option<u64>) -> Result<Option<Divergence>> {
         check_for_interrupt()?;
-        let once = |rounds: Rounds, done, step: Step| {
-            rounds.set_done(done);
-            Step::from(Action::Repeat { times: 1, rounds: Arc::new(rounds), body: [step].into() })
-        };
+        let moment = Moment { frame: Some(self.frame), step: round };
         for (pipeline, step) in self.both.iter_mut().zip(steps) {
-            let in_round = once(Rounds::default(), round.unwrap_or(self.frame), step.clone());
-            pipeline.engine.run(
-                &[once(Rounds::frames(), self.frame, in_round)],
-                &pipeline.steps.values,
-                None,
-            )?;
+            pipeline.engine.run_at(std::slice::from_ref(step), &pipeline.steps.values, moment)?;
         }
         // Swaps and copies only move about what has been compared.
         let name = match &steps[0].action {

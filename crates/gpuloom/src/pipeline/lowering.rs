@@ -7,7 +7,7 @@ use super::passes::{Compute, Kind, PassSpec};
 use crate::args::{Arg, Args, Given};
 use crate::data::Value;
 use crate::error::{ErrorKind, Faults, Result};
-use crate::plan::{Action, Grid, Operand, Params, Sampler, Step};
+use crate::plan::{Action, Grid, Operand, Params, Sampler, Step, Venue};
 use crate::source::ParamKind;
 use crate::text::is_identifier;
 
@@ -56,7 +56,14 @@ impl Lowering<'_> {
             }
         };
         let Some(action) = action else { return Ok(None) };
-        let step = Step { action, label: pass.label.clone(), origin: Some(pass.span.clone()) };
+        let venue = match &pass.kind {
+            Kind::Compute(compute) => {
+                compute.split.clone().map_or(Venue::Any, |lazy| Venue::Host(lazy))
+            }
+            _ => Venue::Any,
+        };
+        let step =
+            Step { action, label: pass.label.clone(), origin: Some(pass.span.clone()), venue };
         let Some(every) = &pass.every else { return Ok(Some(step)) };
         match size(every, self.params)? as u64 {
             0 => Err(every.expected("1 or more frames")),
@@ -65,7 +72,7 @@ impl Lowering<'_> {
     }
 
     fn launch(&self, pass: &PassSpec, compute: &Compute) -> Result<Option<Action>> {
-        let Compute { source, kernel: name, global, local, args } = compute;
+        let Compute { source, kernel: name, global, local, args, .. } = compute;
         let Some(program) = &self.blueprint.programs[*source] else { return Ok(None) };
         let at = name.as_ref().map_or(&pass.span, |name| &name.span);
         let kernel =

@@ -22,6 +22,7 @@ mod programs;
 mod random;
 mod screen;
 mod short_forms;
+mod splitting;
 mod textures;
 mod wiring;
 
@@ -32,7 +33,9 @@ pub use screen::{Screen, Snapshot};
 use crate::backend::gl::{Graphics, GraphicsInfo};
 use crate::data::files::{self, Recorder, RowZero};
 use crate::data::{Array, Value};
-use crate::engine::{AnyArray, DeviceArray, DeviceInfo, Engine, Sharing, Stats, Trace, Watcher};
+use crate::engine::{
+    AnyArray, DeviceArray, DeviceInfo, Engine, Sharing, Stats, Trace, Watcher, choose_several,
+};
 use crate::error::{ErrorKind, Faults, Result};
 use crate::plan::{Action, Driver, Params, Rounds, Step};
 use crate::workspace::Buffer;
@@ -78,6 +81,8 @@ pub struct PipelineOptions {
     pub include: Vec<PathBuf>,
     /// As in [`WorkspaceOptions`](crate::WorkspaceOptions).
     pub checked: bool,
+    /// The ranks that share its `split` passes, each of which runs the same pipeline.
+    pub cluster: Option<crate::Cluster>,
 }
 
 /// A built and checked pipeline, with its buffers on the device.
@@ -139,9 +144,19 @@ impl Pipeline {
 
     /// Builds a pipeline with other values, inputs or folders, or on a chosen device.
     pub fn with(source: impl Into<PipelineSource>, options: PipelineOptions) -> Result<Self> {
-        let (source, mut faults) = (source.into(), Faults::default());
-        let mut engine =
-            Engine::open_lazily(options.device.as_deref(), None)?.checked(options.checked);
+        match options.cluster.clone() {
+            Some(cluster) => cluster.agree(Self::open(source.into(), options)),
+            None => Self::open(source.into(), options),
+        }
+    }
+
+    fn open(source: PipelineSource, options: PipelineOptions) -> Result<Self> {
+        let (device, mut faults) = (options.device.as_deref(), Faults::default());
+        let mut engine = match &options.cluster {
+            Some(cluster) => Engine::on(choose_several(&[], device, cluster.neighbours)?[0]),
+            None => Engine::open_lazily(device, None)?,
+        }
+        .checked(options.checked);
         let blueprint =
             Arc::new(Blueprint::load(&source, &options, &mut engine, None, &mut faults)?);
         let own = blueprint.description.params();
@@ -307,25 +322,26 @@ impl Pipeline {
 
     /// [`run`](Self::run), reporting the frames' progress to `watcher`, which may stop them.
     pub fn run_watched(&mut self, frames: u64, watcher: Watcher) -> Result<()> {
-        match self.keeping {
+        let ran = match self.keeping {
             Some(_) => self.run_keeping(frames, watcher),
             None => self.advance(frames, watcher),
-        }
+        };
+        ran.map_err(|error| match error.is_finding() {
+            true if !self.has_started => error.help("in `setup`"),
+            // A frame's last commands are sent once it has been counted.
+            true => error.help(format!(
+                "in frame {}",
+                self.frame().saturating_sub(u64::from(!self.frames.is_within_one()))
+            )),
+            false => error,
+        })
     }
 
     fn advance(&mut self, frames: u64, watcher: Watcher) -> Result<()> {
         if !self.has_started {
             let setup = Arc::new(Rounds::frames());
-            let ran = self.engine.run(
-                &[Action::Repeat {
-                    times: 1,
-                    rounds: setup.clone(),
-                    body: self.steps.setup.clone(),
-                }
-                .into()],
-                &self.steps.values,
-                Some(&mut |_| watcher(0.0)),
-            );
+            let ran =
+                self.run_frames(self.steps.setup.clone(), 1, setup.clone(), &mut |_| watcher(0.0));
             self.has_started =
                 ran.as_ref().map_or_else(|error| error.kind() == ErrorKind::Interrupted, |_| true);
             if setup.is_within_one() {
@@ -333,9 +349,7 @@ impl Pipeline {
             }
             ran?;
         }
-        self.engine
-            .run(&[self.steps.frames(frames, &self.frames)], &self.steps.values, Some(watcher))
-            .map(drop)
+        self.run_frames(self.steps.frame.clone(), frames, self.frames.clone(), watcher)
     }
 
     /// How many frames have been run.

@@ -31,6 +31,7 @@ pub(super) enum Kind {
 
 pub(super) struct Compute {
     pub source: usize,
+    pub split: Option<Arc<super::splitting::Lazy>>,
     pub kernel: Option<Node>,
     pub global: Node,
     pub local: Option<Node>,
@@ -116,13 +117,8 @@ impl Reader<'_> {
     }
 
     fn compute(&mut self, fields: &Fields) -> Result<Kind> {
-        if let Some(split) =
-            fields.get("split").filter(|node| !matches!(node.json, Json::Bool(false)))
-        {
-            let unavailable = "this version of gpuloom has no passes that are split among devices";
-            return Err(Error::pipeline(unavailable).at(&split.span, ""));
-        }
         Ok(Kind::Compute(Box::new(Compute {
+            split: fields.get("split").map_or(Ok(false), Node::flag)?.then(Arc::default),
             source: self.sources.add(fields, self.folders)?,
             kernel: fields.get("kernel").cloned(),
             global: fields.need("global")?.clone(),

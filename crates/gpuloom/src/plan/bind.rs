@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-pub(super) const FRAMES_PER_SECOND: f64 = 60.0;
+pub(crate) const FRAMES_PER_SECOND: f64 = 60.0;
 
 /// Steps that are ready to run, once the engine has done what the other fields ask.
 pub(crate) struct Plan {

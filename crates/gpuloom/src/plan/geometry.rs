@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::source::{GroupUse, Signature};
 use smallvec::{SmallVec, smallvec};
 use std::fmt::{self, Display};
+use std::ops::Range;
 
 /// The least multiple of `local` that is at least `n`, for kernels that guard themselves.
 pub fn round_up(n: usize, local: usize) -> usize {
@@ -17,17 +18,40 @@ pub fn round_up(n: usize, local: usize) -> usize {
 pub struct Grid {
     global: Shape,
     local: Option<Shape>,
+    /// If only a chunk of the last axis runs.
+    chunk: Option<Box<Chunk>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Chunk {
+    rows: Range<usize>,
+    /// Every chunk starts at a multiple of it, and so has the same work-groups.
+    granule: usize,
 }
 
 impl Grid {
     /// A launch whose work-groups gpuloom chooses.
     pub fn new(global: impl Into<Shape>) -> Grid {
-        Grid { global: global.into(), local: None }
+        Grid { global: global.into(), local: None, chunk: None }
     }
 
     /// Sets the work-group size, which must divide the global size.
     pub fn local(self, local: impl Into<Shape>) -> Grid {
         Grid { local: Some(local.into()), ..self }
+    }
+
+    /// Only these `rows` of the last axis. The kernel's ids are those of the whole launch, but not
+    /// what it learns of the launch's size and its groups.
+    pub(crate) fn chunk(&self, rows: Range<usize>, granule: usize) -> Grid {
+        Grid { chunk: Some(Chunk { rows, granule }.into()), ..self.clone() }
+    }
+
+    pub(crate) fn sides(&self) -> &Shape {
+        &self.global
+    }
+
+    pub(crate) fn has_local(&self) -> bool {
+        self.local.is_some()
     }
 
     pub(crate) fn items(&self) -> usize {
@@ -63,6 +87,8 @@ pub(crate) struct Limits {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Geometry {
     pub axes: usize,
+    /// Its items are those from `first` up to `global`.
+    pub first: [usize; 3],
     pub global: [usize; 3],
     pub local: [usize; 3],
 }
@@ -84,6 +110,19 @@ impl Geometry {
             Error::argument(format!("kernel `{}` can't be launched {why}", kernel.name))
         };
         let axes = grid.global.len();
+        if let Some(Chunk { rows, granule }) = grid.chunk.as_deref() {
+            let mut least = Grid { chunk: None, ..grid.clone() };
+            least.global.0[axes - 1] = *granule;
+            let mut geometry = Geometry::new(&least, kernel, limits)?;
+            if rows.start > limits.largest_offset {
+                return Err(refuse(format!(
+                    "in chunks beyond work-item {}",
+                    limits.largest_offset
+                )));
+            }
+            (geometry.first[axes - 1], geometry.global[axes - 1]) = (rows.start, rows.end);
+            return Ok(geometry);
+        }
         if !(1..=3).contains(&axes) {
             return Err(refuse(format!("along {axes} axes; the global size has one to three")));
         }
@@ -126,7 +165,9 @@ impl Geometry {
                             .help("its result may depend on the work-group size, so give one"));
                     }
                 };
-                return Geometry { axes, global, local }.within(limits).map_err(refuse);
+                return Geometry { axes, first: [0; 3], global, local }
+                    .within(limits)
+                    .map_err(refuse);
             }
         };
         let shown =
@@ -148,7 +189,7 @@ impl Geometry {
             ))
             .help(format!("if the kernel guards itself, launch {rounded}, as `round_up` gives")));
         }
-        Geometry { axes, global, local }.within(limits).map_err(refuse)
+        Geometry { axes, first: [0; 3], global, local }.within(limits).map_err(refuse)
     }
 
     /// More groups than this would need a second launch, at an offset that the device can't hold.
@@ -182,7 +223,11 @@ impl Geometry {
         &self,
         stretches: impl Fn(usize, usize, usize) -> I,
     ) -> SmallVec<[Part; 1]> {
-        let along = |axis| stretches(self.global[axis], self.local[axis], axis).filter(|s| s.1 > 0);
+        let along = |axis: usize| {
+            let first = self.first[axis];
+            let all = stretches(self.global[axis] - first, self.local[axis], axis);
+            all.filter(|s| s.1 > 0).map(move |(offset, len, local)| (first + offset, len, local))
+        };
         let mut parts = smallvec![];
         for z in along(2) {
             for y in along(1) {

@@ -36,6 +36,7 @@ impl<'a> Homes<'a> {
             Action::Copy { from, to } => {
                 partners.extend([(from, to, false, false), (to, from, false, true)])
             }
+            Action::Fill(name, _) => homes.0.entry(name).or_default().may_change = true,
             _ => {}
         });
         for (name, partner, shares_writes, changes) in partners {
@@ -52,6 +53,11 @@ impl<'a> Homes<'a> {
         home.used_at.get_or_insert(place);
         home.may_change |= writes;
         home.written_at = home.written_at.or(writes.then_some(place));
+    }
+
+    /// Every name that the steps have for a resource.
+    pub fn iter(&self) -> impl Iterator<Item = (&'a str, Home)> {
+        self.0.iter().map(|(name, home)| (*name, *home))
     }
 
     pub fn get(&self, name: &str) -> Home {

@@ -16,7 +16,9 @@ mod resources;
 mod schedule;
 mod step;
 mod typing;
+mod walk;
 
+pub(crate) use bind::FRAMES_PER_SECOND;
 pub(crate) use bind::{Plan, Scope, bind, driver_for, fill_pattern};
 pub(crate) use command::{Access, Argument, Call, Command, Pattern};
 pub(crate) use explain::explain;
@@ -30,6 +32,7 @@ pub(crate) use schedule::{Sink, schedule};
 pub(crate) use step::{Action, Name, Operand, Rounds, Step};
 pub use step::{Filter, Local, Params, Sampler, Wrap};
 pub(crate) use typing::{layout_for, refusal};
+pub(crate) use walk::{Moment, Venue, walk};
 
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,7 @@
 //! Work as the front doors describe it: by name, and not yet checked.
 
 use super::gl::Shading;
-use super::{Grid, Kernel};
+use super::{Grid, Kernel, Venue};
 use crate::data::{DType, Value};
 use crate::error::{Error, Result, choose};
 use crate::source::Param;
@@ -19,6 +19,7 @@ pub(crate) struct Step {
     pub label: Option<Name>,
     /// Where a pipeline file describes it.
     pub origin: Option<Span>,
+    pub venue: Venue,
 }
 
 #[derive(Clone)]
@@ -50,7 +51,7 @@ pub(crate) enum Action {
 
 impl From<Action> for Step {
     fn from(action: Action) -> Step {
-        Step { action, label: None, origin: None }
+        Step { action, label: None, origin: None, venue: Venue::Any }
     }
 }
 
@@ -74,7 +75,7 @@ impl Step {
     }
 
     /// Adds the pass that this step came from to an error.
-    pub(super) fn blame(&self, error: Error) -> Error {
+    pub fn blame(&self, error: Error) -> Error {
         let label =
             self.label.as_ref().map_or("in this pass".into(), |name| format!("in pass `{name}`"));
         error.at_any(self.origin.as_ref(), label)

@@ -7,6 +7,7 @@ use crate::data::{ArrayView, ArrayViewMut, Scalar, Strided};
 use crate::engine::Part;
 use crate::error::{Error, Result};
 use crate::plan::{Resource, Typing};
+use std::ops::Range;
 
 impl Runner<'_> {
     pub(super) fn copy_in(&mut self, config: &CopyConfig) -> Result<()> {
@@ -17,21 +18,26 @@ impl Runner<'_> {
     pub(super) fn upload<'n>(&mut self, names: impl Iterator<Item = &'n str>) -> Result<()> {
         let mut all = Vec::new();
         for name in names {
-            let bound = &self.bindings[name];
-            let (parts, engine) = (parts(bound, &self.sizes)?, self.workspace.idle("copy")?);
-            let views: Vec<_> =
-                bound.arrays.iter().map(|array| array.view()).collect::<Result<_>>()?;
-            let draft = engine.draft_upload(&bound.buffer(), &parts, &views);
-            all.push((
-                bound.buffer(),
-                parts,
-                views,
-                draft.map_err(|error| about(name, "to", error))?,
-            ));
+            let (bound, lanes) = (&self.bindings[name], self.workspace.idle("copy")?);
+            for (lane, own) in self.shards.lanes() {
+                let (views, parts) = (
+                    bound.arrays.iter().map(|array| array.view()),
+                    parts(bound, self.shards.own_sizes(), own)?,
+                );
+                let views = views.collect::<Result<Vec<_>>>()?;
+                let draft = lanes[lane].draft_upload(&bound.buffer(), &parts, &views);
+                all.push((
+                    lane,
+                    bound.buffer(),
+                    parts,
+                    views,
+                    draft.map_err(|error| about(name, "to", error))?,
+                ));
+            }
         }
-        let engine = self.workspace.engine();
-        all.into_iter().try_for_each(|(buffer, parts, views, draft)| {
-            engine.upload_parts(&buffer, &parts, &views, draft)
+        let lanes = self.workspace.lanes();
+        all.into_iter().try_for_each(|(lane, buffer, parts, views, draft)| {
+            lanes[lane].upload_parts(&buffer, &parts, &views, draft)
         })
     }
 
@@ -39,27 +45,37 @@ impl Runner<'_> {
     pub(super) fn copy_out(&mut self, config: &CopyConfig) -> Result<()> {
         let mut all = Vec::new();
         for name in config.0.iter().filter(|usage| usage.copies_back).map(|usage| &*usage.name) {
-            let (bound, engine) = (&self.bindings[name], self.workspace.idle("copy")?);
-            let parts = parts(bound, &self.sizes)?;
-            let drafts = engine.draft_download(&bound.buffer(), &parts);
-            all.push((name, parts, drafts.map_err(|error| about(name, "from", error))?));
+            let (bound, lanes) = (&self.bindings[name], self.workspace.idle("copy")?);
+            for (lane, own) in self.shards.lanes() {
+                let parts = parts(bound, self.shards.own_sizes(), own)?;
+                let drafts = lanes[lane].draft_download(&bound.buffer(), &parts);
+                all.push((name, lane, parts, drafts.map_err(|error| about(name, "from", error))?));
+            }
         }
-        for (name, parts, drafts) in all {
+        for (name, lane, parts, drafts) in all {
             let bound = &mut self.bindings[name];
             let buffer = bound.buffer();
             let mut visit = |array: usize, fill: &mut dyn FnMut(ArrayViewMut) -> Result<()>| {
                 let read_only = || Err(Error::argument(format!("`{name}` is read-only")));
                 fill(bound.arrays[array].view_mut().unwrap_or_else(read_only)?)
             };
-            self.workspace.engine().download_parts(&buffer, &parts, &mut visit, drafts)?;
+            self.workspace.lanes()[lane].download_parts(&buffer, &parts, &mut visit, drafts)?;
         }
         Ok(())
     }
 
     /// Makes a buffer of whole numbers. A loop that is being recorded may need one.
-    pub(super) fn table(&mut self, name: &str, numbers: &[usize], scalar: Scalar) -> Result<()> {
-        let (numbers, engine): (Vec<u64>, _) =
-            (numbers.iter().map(|&number| number as u64).collect(), self.workspace.engine());
+    pub(super) fn table(
+        &mut self,
+        lane: usize,
+        name: &str,
+        numbers: &[usize],
+        scalar: Scalar,
+    ) -> Result<()> {
+        let (numbers, engine): (Vec<u64>, _) = (
+            numbers.iter().map(|&number| number as u64).collect(),
+            &mut self.workspace.lanes()[lane],
+        );
         engine
             .create(name, Resource::new(&scalar.into(), numbers.len().into(), Typing::Settled))?;
         engine.upload(name, &ArrayView::from(&numbers), 0)
@@ -72,32 +88,37 @@ fn about(name: &str, way: &str, error: Error) -> Error {
     })
 }
 
-/// A matrix goes column by column. One array for all is one part, unless there is padding.
-fn parts(bound: &Bound, sizes: &[usize]) -> Result<Vec<Part>> {
+/// Of the partitions `own`. A matrix goes column by column, and one array for all is one part, unless
+/// there is padding.
+fn parts(bound: &Bound, sizes: &[usize], own: Range<usize>) -> Result<Vec<Part>> {
     let in_device_order =
         |array: usize| bound.arrays[array].view().map(|view| view.transposed().strided);
-    let whole = |(array, start)| Ok(Part { array, strided: in_device_order(array)?, start });
+    let whole = |array, start| Ok(Part { array, strided: in_device_order(array)?, start });
     let parts = match &bound.form {
         Form::Scalar => Vec::new(),
-        Form::Array { offsets, .. } if bound.is_list => {
-            offsets[..sizes.len()].iter().copied().enumerate().map(whole).collect::<Result<_>>()?
-        }
-        Form::Array { offsets, values }
-            if offsets[sizes.len()] != values * sizes.iter().sum::<usize>() =>
-        {
-            let (all, mut first) = (in_device_order(0)?, 0);
+        Form::Operator(_) => vec![whole(0, 0)?],
+        Form::Array { offsets, .. } if bound.is_list => own
+            .clone()
+            .map(|part| whole(part, offsets[part] - offsets[own.start]))
+            .collect::<Result<_>>()?,
+        Form::Array { offsets, values } => {
+            let (all, elements) =
+                (in_device_order(0)?, |parts: Range<usize>| sizes[parts].iter().sum::<usize>());
             let per_element = if all.shape.len() == 1 { *values } else { 1 };
-            let part = |(&elements, &start): (&usize, &usize)| {
-                first += elements * per_element;
+            let is_packed = offsets[own.end] - offsets[own.start] == values * elements(own.clone());
+            let (step, mut first) =
+                (if is_packed { own.len() } else { 1 }, per_element * elements(0..own.start));
+            let part = |part: usize| {
+                let rows = first..first + per_element * elements(part..part + step);
+                first = rows.end;
                 Part {
                     array: 0,
-                    strided: Strided::rows(&all, first - elements * per_element..first),
-                    start,
+                    strided: Strided::rows(&all, rows),
+                    start: offsets[part] - offsets[own.start],
                 }
             };
-            sizes.iter().zip(offsets).map(part).collect()
+            own.clone().step_by(step).map(part).collect()
         }
-        _ => vec![whole((0, 0))?],
     };
     Ok(parts.into_iter().filter(|part| part.strided.shape.count() > 0).collect())
 }

@@ -6,11 +6,12 @@ use super::layout::Form;
 use crate::data::{DType, Scalar, Value, threads};
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Faults, Result, choose};
-use crate::plan::{Action, Grid, Kernel, Operand, Params, Rounds, Step};
+use crate::plan::{Action, Grid, Kernel, Operand, Params, Rounds, Step, Venue};
 use crate::source::occa::{GROUP_ITEMS, Operator, Read, Slots, Spread, Style, Target, Turn};
 use crate::source::{Param, ParamKind, Source};
 use crate::text::Span;
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Enough to fill the largest GPU several times.
@@ -22,8 +23,7 @@ const FRAMES: [&str; 2] = ["gpuloom_frames0", "gpuloom_frames1"];
 
 pub(super) struct Built {
     name: String,
-    /// Of the configuration that it was built for.
-    pub signature: String,
+    pub lane: usize,
     program: Program,
     /// `None` for plain OpenCL C.
     turns: Option<Vec<Turn>>,
@@ -34,7 +34,13 @@ pub(super) struct Built {
 }
 
 impl Runner<'_> {
-    pub(super) fn build(&mut self, source: Source, config: &KernelConfig) -> Result<Built> {
+    pub(super) fn build(
+        &mut self,
+        source: Source,
+        config: &KernelConfig,
+        lane: usize,
+        parts: Range<usize>,
+    ) -> Result<Built> {
         let is_visible =
             |operator: &&Operator| operator.literal.is_some() || config.takes(&operator.name);
         let operators: Vec<_> = self
@@ -51,22 +57,19 @@ impl Runner<'_> {
             .map(|param| param.name.clone())
             .collect();
         let (preamble, toolchain) =
-            (self.preamble(config), self.workspace.engine().toolchain.clone());
+            (self.preamble(config, parts.len()), self.workspace.lanes()[lane].toolchain.clone());
         let read = Read::new(&source.clone().after(&preamble), &toolchain)?;
         self.check_mentions(&read, config)?;
-        let style = self.style()?;
+        let style = self.style(lane)?;
         let is_cpu = style == Style::Cpu;
-        let (name, signature, group_items) = (
-            config.name().to_owned(),
-            config.signature().into(),
-            if is_cpu { 1 } else { GROUP_ITEMS },
-        );
+        let (name, group_items) = (config.name().to_owned(), if is_cpu { 1 } else { GROUP_ITEMS });
         if !read.has_attributes() {
             let macros: String = operators
                 .iter()
                 .map(|operator| operator.preamble(&|name| read.mentions(name)))
                 .collect();
-            let program = self.workspace.engine().load(&source.after(&(preamble + &macros)))?;
+            let program =
+                self.workspace.lanes()[lane].load(&source.after(&(preamble + &macros)))?;
             let own = &program.find(Some(&name))?.signature;
             check_names(
                 config,
@@ -76,7 +79,7 @@ impl Runner<'_> {
             self.check_types(config, &own.params, &|param| Some(&param.span))?;
             return Ok(Built {
                 name,
-                signature,
+                lane,
                 program,
                 turns: None,
                 outers: Vec::new(),
@@ -93,7 +96,7 @@ impl Runner<'_> {
             params.iter().map(|(name, span)| (&**name, span.as_ref())),
         )?;
         let load = |runner: &mut Self, text: &str| {
-            runner.workspace.engine().load(&Source::from(text).options(read.flags()))
+            runner.workspace.lanes()[lane].load(&Source::from(text).options(read.flags()))
         };
         let (translation, program) = match read
             .translate(&target, &toolchain)
@@ -114,7 +117,7 @@ impl Runner<'_> {
             .try_for_each(|kernel| self.check_types(config, &kernel.signature.params, &span_of))?;
 
         for (name, bytes) in FRAMES.into_iter().zip(translation.frame_bytes).chain([(FLAG, 4)]) {
-            let engine = self.workspace.engine();
+            let engine = &mut self.workspace.lanes()[lane];
             let held =
                 engine.resources.id(name).map_or(0, |buffer| engine.resources[buffer].host_bytes());
             engine.ensure(name, bytes.max(held))?;
@@ -122,11 +125,11 @@ impl Runner<'_> {
         let outers = translation
             .slots
             .iter()
-            .map(|&slots| self.groups(slots, is_cpu))
+            .map(|&slots| self.groups(slots, is_cpu, lane, &parts))
             .collect::<Result<_>>()?;
         Ok(Built {
             name,
-            signature,
+            lane,
             program,
             turns: Some(translation.turns),
             outers,
@@ -135,8 +138,8 @@ impl Runner<'_> {
         })
     }
 
-    fn style(&mut self) -> Result<Style> {
-        let engine = self.workspace.engine();
+    fn style(&mut self, lane: usize) -> Result<Style> {
+        let engine = &mut self.workspace.lanes()[lane];
         match std::env::var("GPULOOM_RUNNER").as_deref().unwrap_or("auto") {
             "auto" if engine.is_cpu() => Ok(Style::Cpu),
             "auto" if engine.has_f64_tensor_cores() => Ok(Style::TensorCores),
@@ -147,8 +150,8 @@ impl Runner<'_> {
         }
     }
 
-    fn preamble(&self, config: &KernelConfig) -> String {
-        let (count, largest) = (self.sizes.len(), self.sizes.iter().max().copied().unwrap_or(0));
+    fn preamble(&self, config: &KernelConfig, count: usize) -> String {
+        let largest = self.shards.sizes.iter().max().copied().unwrap_or(0);
         let mut text = format!(
             "typedef {} int_t;\n#define NPART {count}\n#define KpartMax {largest}\n",
             self.int_type.opencl_name()
@@ -217,10 +220,18 @@ impl Runner<'_> {
     }
 
     /// Shares work-groups out among an `@outer` loop's rounds, by their partitions' sizes.
-    fn groups(&mut self, slots: Slots, is_cpu: bool) -> Result<(usize, String, usize)> {
+    fn groups(
+        &mut self,
+        slots: Slots,
+        is_cpu: bool,
+        lane: usize,
+        parts: &Range<usize>,
+    ) -> Result<(usize, String, usize)> {
         let Slots { first, step, count } = slots;
         let size = |round: usize| {
-            self.sizes.get(usize::try_from(first + step * round as i64).ok()?).copied()
+            self.shards.own_sizes()[parts.clone()]
+                .get(usize::try_from(first + step * round as i64).ok()?)
+                .copied()
         };
         let sizes: Vec<usize> = (0..count).map(|round| size(round).unwrap_or(1)).collect();
         let total = sizes.iter().sum::<usize>().max(1);
@@ -240,8 +251,8 @@ impl Runner<'_> {
             .flat_map(|(round, parts)| (0..parts).flat_map(move |part| [round, part, parts]));
         let (rows, name): (Vec<_>, _) =
             (rows.collect(), format!("gpuloom_groups {first} {step} {count} {is_cpu}"));
-        if !self.workspace.contains(&name) {
-            self.table(&name, &rows, Scalar::U32)?;
+        if self.workspace.lanes()[lane].resources.find(&name).is_none() {
+            self.table(lane, &name, &rows, Scalar::U32)?;
         }
         Ok((count, name, rows.len() / 3))
     }
@@ -256,7 +267,7 @@ impl Runner<'_> {
         let current = Some(&self.workspace.params).filter(|_| !self.workspace.is_recording());
         let lowering = Lowering { built, scalars, current };
         let refuse = |why| Err(Error::argument(format!("kernel `{}` {why}", built.name)));
-        match (&built.turns, grid) {
+        let steps = match (&built.turns, grid) {
             (Some(turns), None) => lowering.turns(turns),
             (None, Some(grid)) => {
                 Ok(vec![lowering.launch(built.program.find(Some(&built.name))?, grid, "", [0; 2])])
@@ -265,7 +276,8 @@ impl Runner<'_> {
                 refuse("has `@outer` and `@inner` loops, and takes no launch size")
             }
             (None, None) => refuse("is plain OpenCL C, and needs a `global_size`"),
-        }
+        };
+        Ok(steps?.into_iter().map(|step| Step { venue: Venue::Lane(built.lane), ..step }).collect())
     }
 }
 

@@ -7,7 +7,9 @@ mod exchange;
 mod host;
 mod kernel;
 mod layout;
+mod mail;
 mod setup;
+mod shards;
 
 pub use binding::Binding;
 pub use config::{CopyConfig, KernelConfig, Usage};
@@ -15,6 +17,7 @@ pub use exchange::{Exchange, Route};
 pub use host::HostArray;
 pub use setup::{RunnerOptions, RunnerSetup};
 
+use crate::cluster::Cluster;
 use crate::data::{Element, Scalar, Value};
 use crate::engine::{DeviceInfo, Event, Stats, Trace};
 use crate::error::{Error, Result};
@@ -52,15 +55,19 @@ use std::sync::Arc;
 pub struct Runner<'a> {
     /// Its `params` are the scalars.
     workspace: Workspace,
-    sizes: Vec<usize>,
+    shards: shards::Shards,
+    cluster: Option<Cluster>,
     int_type: Scalar,
     bindings: IndexMap<String, Bound<'a>>,
     /// By kernel: its latest configuration, and what was last built for it.
-    kernels: FxHashMap<String, (KernelConfig, Option<Arc<Built>>)>,
+    kernels: FxHashMap<String, (KernelConfig, Option<Builds>)>,
     /// Oldest first.
-    built: IndexMap<blake3::Hash, Arc<Built>>,
+    built: IndexMap<blake3::Hash, Arc<[Built]>>,
     exchanges: exchange::Exchanges,
 }
+
+/// For each device, with the signature that they were built for.
+type Builds = (String, Arc<[Built]>);
 
 impl<'a> Runner<'a> {
     /// Starts a runner on the default device, for partitions with these numbers of elements.
@@ -72,7 +79,17 @@ impl<'a> Runner<'a> {
         layout::find(&self.bindings, name)
     }
 
-    /// Each partition's start in an array, then the end, in device values.
+    /// An error on every rank if `own` is on any.
+    fn agree<T>(&self, own: Result<T>) -> Result<T> {
+        if let Some(cluster) = &self.cluster { cluster.agree(own) } else { own }
+    }
+
+    /// The partitions of this rank: all, without a cluster.
+    pub fn partitions(&self) -> std::ops::Range<usize> {
+        self.shards.partitions()
+    }
+
+    /// The start of each of this rank's partitions in an array, then the end, in device values.
     pub fn offsets(&self, name: &str) -> Result<&[usize]> {
         self.bound(name)?.offsets()
     }
@@ -128,19 +145,29 @@ impl<'a> Runner<'a> {
         const MOST_KEPT: usize = 256;
         let (source, config) = (source.into(), self.configured(name)?.0.clone());
         let key = source.fingerprint(&[name, config.signature()])?;
-        let built = self
-            .built
-            .get(&key)
-            .cloned()
-            .map_or_else(|| self.build(source, &config).map(Arc::new), Ok)?;
+        let built = match self.built.get(&key) {
+            Some(built) => built.clone(),
+            None => {
+                let each = self
+                    .shards
+                    .lanes()
+                    .into_iter()
+                    .map(|(lane, parts)| self.build(source.clone(), &config, lane, parts));
+                let built = each.collect::<Result<Arc<[Built]>>>();
+                self.agree(built)?
+            }
+        };
         if self.built.insert(key, built.clone()).is_none() && self.built.len() > MOST_KEPT {
             self.built.shift_remove_index(0);
         }
-        self.kernels.get_mut(name).into_iter().for_each(|known| known.1 = Some(built.clone()));
+        self.kernels
+            .get_mut(name)
+            .into_iter()
+            .for_each(|known| known.1 = Some((config.signature().into(), built.clone())));
         Ok(())
     }
 
-    fn configured(&self, name: &str) -> Result<&(KernelConfig, Option<Arc<Built>>)> {
+    fn configured(&self, name: &str) -> Result<&(KernelConfig, Option<Builds>)> {
         self.kernels.get(name).ok_or_else(|| {
             Error::argument(format!("kernel `{name}` has not been configured"))
                 .suggest(name, self.kernels.keys())
@@ -148,9 +175,9 @@ impl<'a> Runner<'a> {
         })
     }
 
-    fn ready(&self, name: &str) -> Result<(KernelConfig, Arc<Built>)> {
+    fn ready(&self, name: &str) -> Result<(KernelConfig, Arc<[Built]>)> {
         match self.configured(name)? {
-            (config, Some(built)) if built.signature == config.signature() => {
+            (config, Some((signature, built))) if signature == config.signature() => {
                 Ok((config.clone(), built.clone()))
             }
             (_, earlier) => {
@@ -179,12 +206,19 @@ impl<'a> Runner<'a> {
             self.check_scalar(scalar, value)?;
             config.check_takes(scalar)?;
         }
-        let steps = self.steps(&built, grid, scalars)?;
+        let mut each = built
+            .iter()
+            .map(|built| self.steps(built, grid.clone(), scalars))
+            .collect::<Result<Vec<_>>>()?;
         if config.copies().has_any() {
             self.workspace.idle(&format!("copy for kernel `{name}`"))?;
-            self.workspace.check(&steps)?;
+            let params = self.workspace.params.clone();
+            for (built, steps) in built.iter().zip(&each) {
+                self.workspace.lanes()[built.lane].check(steps, &params, None)?;
+            }
             self.copy_in(config.copies())?;
         }
+        let steps = if each.len() == 1 { each.swap_remove(0) } else { each.concat() };
         let event = self.workspace.perform_all(steps, None)?;
         if !self.workspace.is_recording() {
             self.set_params(scalars)?;
@@ -194,7 +228,7 @@ impl<'a> Runner<'a> {
 
     /// The launches that a kernel is made of, and why any of its loops runs in order.
     pub fn explain(&self, name: &str) -> Result<String> {
-        Ok(self.ready(name)?.1.explain())
+        Ok(self.ready(name)?.1.iter().map(Built::explain).collect::<Vec<_>>().join("\n"))
     }
 
     /// Copies with no kernel, for [`execute_copy`](Self::execute_copy).
@@ -260,6 +294,6 @@ impl AsMut<Workspace> for Runner<'_> {
 
 impl std::fmt::Debug for Runner<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Runner({} partitions, {:?})", self.sizes.len(), self.bindings.keys())
+        write!(f, "Runner({} partitions, {:?})", self.shards.sizes.len(), self.bindings.keys())
     }
 }

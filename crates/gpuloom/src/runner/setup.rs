@@ -3,17 +3,26 @@
 use super::Runner;
 use super::binding::{Binding, Role};
 use super::layout::{self, Bound, Form};
+use super::shards::Shards;
+use crate::cluster::Cluster;
 use crate::data::Scalar;
+use crate::engine::Lanes;
 use crate::error::{Error, Faults, Result};
 use crate::plan::{Params, Resource, Typing};
-use crate::workspace::{Workspace, WorkspaceOptions};
+use crate::split::seat_devices;
+use crate::workspace::Workspace;
 use indexmap::IndexMap;
+use std::ops::Range;
 
 /// The choices that [`Runner::define`] leaves at their defaults.
 #[derive(Debug, Clone)]
 pub struct RunnerOptions {
     /// As for [`Workspace::on`].
     pub device: Option<String>,
+    /// Several devices instead, which share the partitions; `all` stands for every one.
+    pub devices: Vec<String>,
+    /// The ranks that share the partitions, each of which makes the same calls.
+    pub cluster: Option<Cluster>,
     /// Kernels' `int_t`: [`Scalar::I64`], the default, or [`Scalar::I32`].
     pub int_type: Scalar,
     /// As in [`WorkspaceOptions`](crate::WorkspaceOptions).
@@ -22,7 +31,13 @@ pub struct RunnerOptions {
 
 impl Default for RunnerOptions {
     fn default() -> Self {
-        RunnerOptions { device: None, int_type: Scalar::I64, checked: false }
+        RunnerOptions {
+            device: None,
+            devices: Vec::new(),
+            cluster: None,
+            int_type: Scalar::I64,
+            checked: false,
+        }
     }
 }
 
@@ -30,14 +45,19 @@ impl Default for RunnerOptions {
 pub struct RunnerSetup<'a> {
     /// With no buffers yet.
     runner: Runner<'a>,
+    is_allocated: bool,
 }
 
 impl<'a> RunnerSetup<'a> {
     /// For partitions with these numbers of elements, any of which may be zero.
-    pub fn new(
-        sizes: &[usize],
-        RunnerOptions { device, int_type, checked }: RunnerOptions,
-    ) -> Result<Self> {
+    pub fn new(sizes: &[usize], options: RunnerOptions) -> Result<Self> {
+        let RunnerOptions { device, devices, cluster, int_type, checked } = options;
+        cluster.iter().try_for_each(|cluster| {
+            cluster.agree_on(
+                "partitions or types of `int_t`",
+                Ok(format!("{} {int_type:?}", blake3::hash(bytemuck::cast_slice(sizes)))),
+            )
+        })?;
         let most = match int_type {
             Scalar::I32 => i32::MAX as usize,
             Scalar::I64 => isize::MAX as usize / sizes.len().max(1),
@@ -56,12 +76,18 @@ impl<'a> RunnerSetup<'a> {
                 int_type.numpy_name()
             )));
         }
-        let (workspace, sizes) =
-            (Workspace::with(WorkspaceOptions { device, checked })?, sizes.into());
+        let (devices, seats) = seat_devices(&devices, device.as_deref(), cluster.as_ref())?;
+        let workspace = Workspace::of(Lanes::new(&devices, checked, false));
+        let shards = Shards::new(sizes, &seats, cluster.as_ref().map_or(0, Cluster::rank));
         let (bindings, kernels, built, exchanges) = <_>::default();
-        Ok(RunnerSetup {
-            runner: Runner { workspace, sizes, int_type, bindings, kernels, built, exchanges },
-        })
+        let runner =
+            Runner { workspace, shards, cluster, int_type, bindings, kernels, built, exchanges };
+        Ok(RunnerSetup { runner, is_allocated: false })
+    }
+
+    /// The partitions of this rank, which are the only ones that it binds: all, without a cluster.
+    pub fn partitions(&self) -> Range<usize> {
+        self.runner.partitions()
     }
 
     /// Adds bindings: all of them, or none. The error holds every fault.
@@ -78,7 +104,8 @@ impl<'a> RunnerSetup<'a> {
         let mut owners: IndexMap<String, String> = owners.collect();
         for binding in bindings {
             binding.value.iter().for_each(|value| _ = values.set(&binding.name, value.clone()));
-            let Some(bound) = faults.keep(Bound::new(binding, &runner.sizes, runner.int_type))
+            let Some(bound) =
+                faults.keep(Bound::new(binding, runner.shards.own_sizes(), runner.int_type))
             else {
                 continue;
             };
@@ -113,40 +140,52 @@ impl<'a> RunnerSetup<'a> {
     /// The part of [`allocate_device`](Self::allocate_device) that can fail, for a caller who wants
     /// to keep the setup if it does. What it has done is not done again.
     pub fn try_allocating(&mut self) -> Result<()> {
-        let runner = &mut self.runner;
-        if runner.workspace.contains("K") {
-            return Ok(());
-        }
-        let (mut tables, mut arrays) = (Vec::new(), Vec::new());
-        for bound in runner.bindings.values() {
-            match &bound.form {
-                Form::Array { offsets, .. } => {
-                    tables.push((format!("{}_offsets", bound.name), offsets.clone()));
-                    arrays.push((bound.buffer(), bound.scalar, offsets[offsets.len() - 1]));
-                }
-                Form::Operator(operator) => {
-                    arrays.push((bound.buffer(), bound.scalar, operator.rows * operator.columns))
-                }
-                Form::Scalar => {}
-            }
-        }
-        let resource =
-            |scalar: Scalar, len: usize| Resource::new(&scalar.into(), len.into(), Typing::Settled);
-        let engine = runner.workspace.idle("allocate")?;
-        engine.create_all(
-            arrays.iter().map(|(name, scalar, len)| (&**name, resource(*scalar, *len))).collect(),
-        )?;
-        let inputs = runner
-            .bindings
-            .values()
-            .filter(|bound| matches!(bound.role, Role::Input | Role::InOut));
-        let inputs: Vec<_> = inputs.map(|bound| bound.name.clone()).collect();
-        inputs.iter().try_for_each(|name| runner.upload([&**name].into_iter()))?;
-        // `K` comes last, as the sign that all is there.
-        for (name, numbers) in tables.into_iter().chain([("K".into(), runner.sizes.clone())]) {
-            runner.table(&name, &numbers, runner.int_type)?;
+        if !self.is_allocated {
+            let runner = &mut self.runner;
+            let made = runner
+                .shards
+                .lanes()
+                .into_iter()
+                .try_for_each(|(lane, parts)| runner.allocate(lane, parts));
+            let inputs = runner
+                .bindings
+                .values()
+                .filter(|bound| matches!(bound.role, Role::Input | Role::InOut));
+            let inputs: Vec<_> = inputs.map(|bound| bound.name.clone()).collect();
+            let made = made.and_then(|()| {
+                inputs.iter().try_for_each(|name| runner.upload([&**name].into_iter()))
+            });
+            self.is_allocated = runner.agree(made).map(|()| true)?;
         }
         Ok(())
+    }
+}
+
+impl Runner<'_> {
+    /// The arrays and the tables of one device.
+    fn allocate(&mut self, lane: usize, parts: Range<usize>) -> Result<()> {
+        let (mut tables, mut arrays) =
+            (vec![("K".to_string(), self.shards.own_sizes()[parts.clone()].to_vec())], Vec::new());
+        for bound in self.bindings.values() {
+            let len = match &bound.form {
+                Form::Array { offsets, .. } => {
+                    let own = offsets[parts.start..=parts.end]
+                        .iter()
+                        .map(|offset| offset - offsets[parts.start]);
+                    tables.push((format!("{}_offsets", bound.name), own.collect()));
+                    offsets[parts.end] - offsets[parts.start]
+                }
+                Form::Operator(operator) => operator.rows * operator.columns,
+                Form::Scalar => continue,
+            };
+            arrays.push((
+                bound.buffer(),
+                Resource::new(&bound.scalar.into(), len.into(), Typing::Settled),
+            ));
+        }
+        let arrays = arrays.iter().map(|(name, resource)| (&**name, resource.clone()));
+        self.workspace.idle("allocate")?[lane].create_all(arrays.collect())?;
+        tables.iter().try_for_each(|(name, numbers)| self.table(lane, name, numbers, self.int_type))
     }
 }
 

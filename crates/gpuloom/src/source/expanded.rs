@@ -90,7 +90,8 @@ impl Expanded {
                 group_use: if shares_memory { GroupUse::Cooperates } else { behaviour.group_use },
                 reads_extent: behaviour.reads_extent,
                 prints: behaviour.prints,
-                is_straight: !behaviour.loops_or_contends,
+                is_straight: !behaviour.loops && !behaviour.has_atomics,
+                has_atomics: behaviour.has_atomics,
                 recursion: usage
                     .recursive(index)
                     .and_then(|f| text.locate(source.functions[f].name.range.clone())),

@@ -15,6 +15,7 @@ pub(crate) struct Signature {
     pub prints: bool,
     /// It has no loop and no atomic, so each work-item touches memory only a few times.
     pub is_straight: bool,
+    pub has_atomics: bool,
     /// A marker in its code that nothing filled.
     pub unfilled: Option<Span>,
     /// The name of a function that it reaches and that calls itself.

@@ -14,7 +14,8 @@ pub(super) struct Behaviour {
     pub group_use: GroupUse,
     pub reads_extent: bool,
     pub prints: bool,
-    pub loops_or_contends: bool,
+    pub loops: bool,
+    pub has_atomics: bool,
 }
 
 /// What happens to a pointer or an image.
@@ -114,7 +115,8 @@ impl<'a> Usage<'a> {
                 group_use: a.group_use.max(b.group_use),
                 reads_extent: a.reads_extent || b.reads_extent,
                 prints: a.prints || b.prints,
-                loops_or_contends: a.loops_or_contends || b.loops_or_contends,
+                loops: a.loops || b.loops,
+                has_atomics: a.has_atomics || b.has_atomics,
             }
         })
     }
@@ -270,8 +272,7 @@ impl Behaviour {
         self.reads_extent |=
             matches!(name, "get_global_size" | "get_global_offset" | "get_global_linear_id");
         self.prints |= name == "printf";
-        self.loops_or_contends |= matches!(name, "for" | "while" | "goto")
-            || name.starts_with("atom_")
-            || name.starts_with("atomic_");
+        self.loops |= matches!(name, "for" | "while" | "goto");
+        self.has_atomics |= name.starts_with("atom_") || name.starts_with("atomic_");
     }
 }

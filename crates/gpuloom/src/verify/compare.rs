@@ -163,13 +163,19 @@ impl Comparison {
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.verdict())?;
-        let Some((_, Sample { actual, expected, .. })) = self.tally.worst else { return Ok(()) };
+        let Some((_, Sample { actual, expected, difference, .. })) = self.tally.worst else {
+            return Ok(());
+        };
+        // With the digits of the narrowest type that holds it.
+        let [actual, expected] = [actual, expected].map(|x| {
+            if f64::from(x as f32) == x { format!("{:?}", x as f32) } else { format!("{x:?}") }
+        });
         let (index, max_abs, max_rel) =
             (&self.worst_index, brief(self.max_abs), brief(self.max_rel));
         write!(
             f,
-            "; the worst, at {index}, is {actual:?} for {expected:?}; max_abs {max_abs}, max_rel {max_rel}, max_ulp {}",
-            self.max_ulp
+            "; the worst, at {index}, is {actual} for {expected}, off by {}; max_abs {max_abs}, max_rel {max_rel}",
+            brief(difference)
         )
     }
 }

@@ -9,7 +9,7 @@ const STENCIL: usize = 5;
 const DEFAULT_RTOL: f64 = 1e-3;
 
 /// Compares `df` with finite differences of `f`, both sampled at `x`, which rises or falls in steps of
-/// any size. `rtol` is by default 1e-3, and `atol` is `rtol` times the median size of the slope.
+/// any size. `rtol` is by default 1e-3, and `atol` is `rtol` times the median size of the slope, where it has one.
 pub fn check_derivative<'a>(
     x: impl Into<ArrayView<'a>>,
     f: impl Into<ArrayView<'a>>,
@@ -33,12 +33,12 @@ pub fn check_derivative<'a>(
         return Err(Error::argument("`x` must rise or fall throughout"));
     }
     let slopes: Vec<f64> = (0..x.len()).map(|at| slope(&x, &f, at)).collect();
+    // Beyond a cut-off, a potential is flat.
     let mut sizes: Vec<f64> =
-        slopes.iter().map(|slope| if slope.is_finite() { slope.abs() } else { 0.0 }).collect();
-    let (rtol, median) = (
-        rtol.unwrap_or(DEFAULT_RTOL),
-        *sizes.select_nth_unstable_by(x.len() / 2, f64::total_cmp).1,
-    );
+        slopes.iter().map(|slope| slope.abs()).filter(|size| size.is_normal()).collect();
+    sizes.sort_by(f64::total_cmp);
+    let (rtol, median) =
+        (rtol.unwrap_or(DEFAULT_RTOL), sizes.get(sizes.len() / 2).copied().unwrap_or(0.0));
     let mut comparison =
         compare(df, &slopes, Tolerance { rtol, atol: atol.unwrap_or(rtol * median) })?;
     comparison.positions = Some(x);

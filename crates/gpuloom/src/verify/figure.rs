@@ -67,7 +67,7 @@ impl Scale {
         match self {
             Scale::Log => value.log10(),
             // So that no difference of two overflows.
-            Scale::Linear if value.is_finite() => value.clamp(-1e150, 1e150),
+            Scale::Linear if value.is_finite() => value.clamp(-1e300, 1e300),
             Scale::Linear => value,
         }
     }
@@ -108,8 +108,13 @@ impl Ranged for Axis {
         let ([low, high], most) = (self.ends, hint.max_num_points());
         if self.scale == Scale::Linear || high - low < 1.0 {
             let [a, b] = [self.value_at(0.0), self.value_at(1.0)];
-            return plotters::coord::types::RangedCoordf64::from(a.min(b)..a.max(b))
-                .key_points(most);
+            let ticks =
+                plotters::coord::types::RangedCoordf64::from(a.min(b)..a.max(b)).key_points(most);
+            // Its sums miss zero by a rounding error.
+            return ticks
+                .into_iter()
+                .map(|tick| if tick.abs() < 1e-9 * (b - a).abs() { 0.0 } else { tick })
+                .collect();
         }
         let multiples: &[f64] = if high - low < 2.5 { &[1.0, 2.0, 5.0] } else { &[1.0] };
         let powers = (low.floor() as i32..=high.ceil() as i32)
@@ -141,22 +146,19 @@ impl Figure<'_> {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("svg") => self
+        if is_svg(path)? {
+            return self
                 .svg()
-                .and_then(|text| files::write_whole(path, |out| out.write_all(text.as_bytes()))),
-            Some("png") => {
-                let shape = (SIZE.1 as usize, SIZE.0 as usize, 3);
-                let mut pixels = vec![0u8; shape.0 * shape.1 * shape.2];
-                self.draw(BitMapBackend::with_buffer(&mut pixels, SIZE)).map_err(undrawable)?;
-                files::write_array(
-                    path,
-                    Array::copy_of(ArrayView::new(&pixels, shape)?)?,
-                    files::RowZero::Top,
-                )
-            }
-            _ => Err(Error::unwritable(path, "a plot's name must end in .svg or .png")),
+                .and_then(|text| files::write_whole(path, |out| out.write_all(text.as_bytes())));
         }
+        let shape = (SIZE.1 as usize, SIZE.0 as usize, 3);
+        let mut pixels = vec![0u8; shape.0 * shape.1 * shape.2];
+        self.draw(BitMapBackend::with_buffer(&mut pixels, SIZE)).map_err(undrawable)?;
+        files::write_array(
+            path,
+            Array::copy_of(ArrayView::new(&pixels, shape)?)?,
+            files::RowZero::Top,
+        )
     }
 
     fn draw<B: DrawingBackend>(&self, backend: B) -> Drawn<B> {
@@ -180,6 +182,13 @@ impl Figure<'_> {
             }
         }
         page.present()
+    }
+}
+
+pub(super) fn is_svg(path: &Path) -> Result<bool> {
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some(end @ ("svg" | "png")) => Ok(end == "svg"),
+        _ => Err(Error::unwritable(path, "a plot's name must end in .svg or .png")),
     }
 }
 
@@ -232,6 +241,11 @@ fn draw_curves<B: DrawingBackend>(
         key.draw(&Rectangle::new([(2, 16 + 20 * row), (18, 20 + 20 * row)], color.filled()))?;
         key.draw(&Text::new(curve.name.clone(), (24, 11 + 20 * row), (FONT, 15)))?;
     }
+    if all().any(|point| !point.1.is_finite()) {
+        let top = 11 + 20 * curves.len() as i32;
+        key.draw(&Cross::new((10, top + 7), 4, NOT_FINITE))?;
+        key.draw(&Text::new("not finite", (24, top), (FONT, 15)))?;
+    }
     Ok(())
 }
 
@@ -257,6 +271,14 @@ fn draw_map<B: DrawingBackend>(
     };
     let cells = values.iter().enumerate().filter(|cell| *cell.1 != 0.0).map(cell);
     chart(&area, [("axis 1", x), ("axis 0", y)], 8)?.draw_series(cells)?;
+    if !values.iter().any(|value| value.is_normal()) {
+        let words = if values.iter().all(|value| value.is_finite()) {
+            "no difference"
+        } else {
+            "red: not finite"
+        };
+        return key.draw(&Text::new(words, (10, 20), (FONT, 15)));
+    }
     let band = |step: i32| {
         let [low, high] = [step, step + 1].map(|step| f64::from(step) / 64.0);
         Rectangle::new([(0.0, sizes.value_at(low)), (1.0, sizes.value_at(high))], color(low))

@@ -65,6 +65,11 @@ impl Timings {
         self.figure().save(path.as_ref())
     }
 
+    /// Finds, before any work is done, what would keep [`plot`](Self::plot) from writing to `path`.
+    pub fn check_path(path: impl AsRef<Path>) -> Result<()> {
+        super::figure::is_svg(path.as_ref()).and_then(|_| crate::files::check_creatable(path))
+    }
+
     /// The same as text.
     pub fn svg(&self) -> Result<String> {
         self.figure().svg()
@@ -90,8 +95,8 @@ impl Timings {
                 curves: [curve("in all", &self.seconds)].into_iter().chain(parts).collect(),
             },
             Panel::Curves {
-                axes: [x, ("per second", x.1)],
-                curves: vec![curve("throughput", &rates)],
+                axes: [x, (&*self.name, x.1)],
+                curves: vec![curve("per second", &rates)],
             },
         ];
         Figure { title: format!("time and throughput against {}", self.name), panels }

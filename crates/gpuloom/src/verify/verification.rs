@@ -110,7 +110,7 @@ impl Verification {
         self.resources.iter().map(|(name, own)| {
             let worst = if own.max_abs > 0.0 { own.worst_index.to_string() } else { String::new() };
             let ulps =
-                if own.max_ulp == u64::MAX { "NaN".into() } else { brief(own.max_ulp as f64) };
+                if own.max_ulp == u64::MAX { "inf".into() } else { brief(own.max_ulp as f64) };
             [
                 name.clone(),
                 own.mismatches.to_string(),
@@ -130,7 +130,11 @@ impl Verification {
             "{}<h1 class=\"{}\">{}</h1>\n<dl><dt>run on<dd>{}<dt>against<dd>{}<dt>tolerance<dd>rtol {}, atol {}</dl>\n<table>\n<tr><th>{}\n",
             include_str!("report.html"),
             class(self.ok()),
-            escape(&self.verdict()),
+            escape(&self.verdict())
+                .split('`')
+                .enumerate()
+                .map(|(n, part)| if n % 2 == 1 { format!("<i>{part}</i>") } else { part.into() })
+                .collect::<String>(),
             escape(&self.subject),
             escape(&self.reference),
             brief(rtol),

@@ -5,7 +5,7 @@ use super::memory::{self, Pinned};
 use super::sharing::Registration;
 use super::status::{Handle, Status, made};
 use super::stream::Stream;
-use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way};
+use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way, own_fence};
 use crate::data::Storage;
 use crate::error::{Error, Result};
 use crate::plan::Command;
@@ -93,18 +93,26 @@ impl Backend for Queue {
     }
 
     fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
-        let stamp =
-            || self.stream.then(|stream| Event::record(self.device, stream, CU_EVENT_DEFAULT));
-        let start = stamp()?;
-        let ends = passes.iter().map(|pass| self.submit(pass, memories, false).and(stamp()));
+        let start = self.stamp()?;
+        let ends = passes.iter().map(|pass| self.submit(pass, memories, false).and(self.stamp()));
         let ends = ends.collect::<Result<Vec<_>>>()?;
         self.finish()?;
-        let _entered = self.device.enter()?;
-        // SAFETY: both events are ours, and have been passed.
-        let milliseconds = |end: &Event| unsafe {
-            made("time a pass", |out| sys::cuEventElapsedTime(out, start.1.0, end.1.0))
+        ends.iter().map(|end| end.seconds_since(&*start)).collect()
+    }
+
+    fn stamp(&self) -> Result<Box<dyn Fence>> {
+        self.stream.then_mark(|stream| {
+            Ok(Box::new(Event::record(self.device, stream, CU_EVENT_DEFAULT)?) as _)
+        })
+    }
+
+    fn wait_for(&self, fence: &dyn Fence) -> Result<bool> {
+        let Some(event) = own_fence::<Event>(fence) else { return Ok(false) };
+        let wait = |stream| {
+            // SAFETY: the stream and the event are ours, and may be of different devices.
+            unsafe { sys::cuStreamWaitEvent(stream, event.1.0, 0) }.during("order two queues")
         };
-        ends.iter().map(|end| Ok(f64::from(milliseconds(end)?) / 1e3)).collect()
+        self.stream.then(wait).map(|()| true)
     }
 
     fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
@@ -160,6 +168,14 @@ impl Event {
 }
 
 impl Fence for Event {
+    fn seconds_since(&self, earlier: &dyn Fence) -> Result<f64> {
+        let (_entered, start) = (self.0.enter()?, own_fence(earlier).unwrap_or(self));
+        // SAFETY: both events are ours, and the out-pointer is valid.
+        let milliseconds =
+            unsafe { made("time a pass", |out| sys::cuEventElapsedTime(out, start.1.0, self.1.0)) };
+        Ok(f64::from(milliseconds?) / 1e3)
+    }
+
     fn is_passed(&self) -> Result<bool> {
         let _entered = self.0.enter()?;
         // SAFETY: the event is ours.

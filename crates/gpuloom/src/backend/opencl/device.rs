@@ -115,6 +115,15 @@ impl Device {
         }
     }
 
+    /// A guess at its speed, from its units and their clock.
+    pub fn power(&self) -> f64 {
+        let [units, megahertz] =
+            [cl::CL_DEVICE_MAX_COMPUTE_UNITS, cl::CL_DEVICE_MAX_CLOCK_FREQUENCY]
+                .map(|key| f64::from(self.ask::<u32>(key).max(1)));
+        // A CPU's clock is that of the moment, which would make the guess differ between runs.
+        if self.is_gpu { units * 64.0 * megahertz } else { units * 8.0 * 3000.0 }
+    }
+
     pub fn is_oclgrind(&self) -> bool {
         self.platform == "Oclgrind"
     }

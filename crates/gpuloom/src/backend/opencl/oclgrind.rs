@@ -11,9 +11,7 @@ use tempfile::NamedTempFile;
 const LIBRARIES: [&str; 2] = ["liboclgrind-rt-icd.so", "/usr/lib/oclgrind/liboclgrind-rt-icd.so"];
 const MOST_READ: u64 = 1 << 20;
 
-// SAFETY: loading a driver is what the loader does too.
-static LIBRARY: LazyLock<Option<Library>> =
-    LazyLock::new(|| LIBRARIES.iter().find_map(|name| unsafe { Library::new(*name) }.ok()));
+static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| LIBRARIES.into_iter().find_map(load));
 static DEVICE: LazyLock<Option<Device>> = LazyLock::new(|| {
     let platform = unregistered_platform(LIBRARY.as_ref()?)?;
     let id =
@@ -21,6 +19,20 @@ static DEVICE: LazyLock<Option<Device>> = LazyLock::new(|| {
     Some(Device::new(id, "Oclgrind"))
 });
 static LOG: Mutex<Log> = Mutex::new(Log { file: None, read: 0 });
+
+fn load(name: &str) -> Option<Library> {
+    // Mesa makes its own LLVM visible to all, and the simulator would call into that one.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: loading a driver is what the loader does too.
+    let loaded = unsafe {
+        libloading::os::unix::Library::open(Some(name), libc::RTLD_NOW | libc::RTLD_DEEPBIND)
+    }
+    .map(Library::from);
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    // SAFETY: as above.
+    let loaded = unsafe { Library::new(name) };
+    loaded.ok()
+}
 
 /// Debian doesn't register it with the loader.
 pub fn device() -> Result<&'static Device> {

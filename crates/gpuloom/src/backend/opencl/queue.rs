@@ -5,7 +5,7 @@ use super::image::{self, Image};
 use super::memory::{self, Mapping};
 use super::program::{Kernel, Program};
 use super::status::{Owned, Status, failure};
-use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way};
+use crate::backend::{Backend, Fence, GlShare, Memories, Memory, Visitor, Way, own_fence};
 use crate::data::Storage;
 use crate::error::{Error, Result};
 use crate::plan::{Argument, Call, Command, ImageFormat, Pattern, Place, Sampler};
@@ -30,7 +30,7 @@ pub struct Queue {
     /// Tests clear it, to take the staged path on a CPU.
     pub shares_host_memory: bool,
     samplers: Mutex<HashMap<Sampler, Owned>>,
-    /// A second queue, since one that keeps times is slower.
+    /// For traces.
     timed: OnceLock<Result<Box<Queue>>>,
 }
 
@@ -43,6 +43,11 @@ pub(super) fn forget(queued: Result<cl_event, i32>) -> Result<(), i32> {
 impl Queue {
     pub fn new(device: &'static Device) -> Result<Queue> {
         Queue::with(device, 0)
+    }
+
+    /// One whose fences keep their times, and which is slower for it.
+    pub fn timed(device: &'static Device) -> Result<Queue> {
+        Queue::with(device, cl::CL_QUEUE_PROFILING_ENABLE)
     }
 
     fn with(device: &'static Device, properties: u64) -> Result<Queue> {
@@ -139,7 +144,7 @@ impl Queue {
             let raw = cl::enqueue_marker_with_wait_list(self.queue.raw, 0, null());
             Owned::new(raw.during("queue a marker")?, event::release_event)
         };
-        Ok(Marker { event, _queue: self.queue.clone() })
+        Ok(Marker { event, device: self.device, _queue: self.queue.clone() })
     }
 
     fn sampler(&self, sampler: Sampler) -> Result<usize> {
@@ -346,13 +351,22 @@ impl Backend for Queue {
     }
 
     fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
-        let open = || Queue::with(self.device, cl::CL_QUEUE_PROFILING_ENABLE).map(Box::new);
+        let open = || Queue::timed(self.device).map(Box::new);
         let timed = self.timed.get_or_init(open).as_ref().map_err(Error::clone)?;
         let start = timed.mark()?;
         let ends = passes.iter().map(|pass| timed.submit(pass, memories, false).and(timed.mark()));
         let ends = ends.collect::<Result<Vec<_>>>();
-        let (ends, start) = (timed.finish().and(ends)?, start.nanoseconds());
-        Ok(ends.iter().map(|end| end.nanoseconds().saturating_sub(start) as f64 / 1e9).collect())
+        timed.finish().and(ends)?.iter().map(|end| end.seconds_since(&start)).collect()
+    }
+
+    fn wait_for(&self, fence: &dyn Fence) -> Result<bool> {
+        let marker =
+            own_fence::<Marker>(fence).filter(|marker| std::ptr::eq(marker.device, self.device));
+        let Some(Marker { event, .. }) = marker else { return Ok(false) };
+        // SAFETY: one event is given, of this context.
+        forget(unsafe { cl::enqueue_barrier_with_wait_list(self.queue.raw, 1, &event.raw) })
+            .during("order two queues")
+            .map(|()| true)
     }
 
     fn share_gl_buffer(&self, name: u32) -> Result<GlShare> {
@@ -409,6 +423,7 @@ impl Drop for Queue {
 
 struct Marker {
     event: Owned,
+    device: &'static Device,
     /// NVIDIA's driver crashes on an event whose queue has been released.
     _queue: Arc<Owned>,
 }
@@ -421,6 +436,12 @@ impl Marker {
 }
 
 impl Fence for Marker {
+    fn seconds_since(&self, earlier: &dyn Fence) -> Result<f64> {
+        Ok(self.nanoseconds().saturating_sub(own_fence(earlier).unwrap_or(self).nanoseconds())
+            as f64
+            / 1e9)
+    }
+
     fn is_passed(&self) -> Result<bool, Error> {
         match number(event::get_event_data(
             self.event.raw,

@@ -53,7 +53,7 @@ fn a_resumed_run_has_the_bits_of_an_unbroken_one() {
     unbroken.run(5).and(unbroken.finish()).unwrap();
     assert_eq!(read::<f32>(&mut unbroken, "screen")[0], 1.0);
     for mut resumed in [folder.build(JSON).unwrap(), folder.run(2, JSON)] {
-        assert!(!resumed.resume(folder.path("at3.npz")).unwrap());
+        assert!(resumed.resume(folder.path("at3.npz")).unwrap().is_empty());
         assert_eq!(resumed.frame(), 3);
         resumed.run(2).unwrap();
         assert_same(&mut resumed, &mut unbroken);
@@ -92,7 +92,8 @@ fn what_does_not_fit_is_refused_and_changes_nothing() {
         refused(edited.resume(&path), ErrorKind::Pipeline, &["c.npz", words]);
         assert_eq!((edited.frame(), read::<f32>(&mut edited, "small")[0]), (1, 0.0));
     }
-    assert!(folder.build(&JSON.replace("times: 3", "times: 4")).unwrap().resume(&path).unwrap());
+    let notices = folder.build(&JSON.replace("dt: 0.1", "dt: 0.5")).unwrap().resume(&path).unwrap();
+    assert!(notices[0].contains("edited") && notices[1].contains("`dt` is 0.1"), "{notices:?}");
 
     let (whole, mut pipeline) = (std::fs::read(&path).unwrap(), folder.build(JSON).unwrap());
     for cut in (0..whole.len()).step_by(97) {

@@ -14,7 +14,7 @@ const SCALE: (&str, &str) = (
 );
 
 fn items(count: usize) -> Geometry {
-    Geometry { axes: 1, global: [count, 1, 1], local: [256, 1, 1] }
+    Geometry { first: [0; 3], axes: 1, global: [count, 1, 1], local: [256, 1, 1] }
 }
 
 /// The adapted text with single spaces, and what became of each kernel.
@@ -40,7 +40,8 @@ fn environment_registers_become_words_of_a_new_parameter() {
 #[test]
 fn the_launch_block_describes_one_part_of_the_whole() {
     let entry = adapted(SCALE.0, SCALE.1, false).1.remove(0).unwrap();
-    let geometry = Geometry { axes: 2, global: [100, 140_000, 1], local: [32, 2, 1] };
+    let geometry =
+        Geometry { first: [0; 3], axes: 2, global: [100, 140_000, 1], local: [32, 2, 1] };
     let parts = geometry.parts_within(MAX_GRID);
     assert_eq!(parts.len(), 2);
     let block = entry.launch_block(&geometry, &parts[1]);

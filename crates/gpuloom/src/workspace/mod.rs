@@ -1,22 +1,28 @@
 //! Buffers that stay on the device by name, and the kernels that find them there.
 
+mod loops;
+mod queues;
+
+pub use loops::Loop;
+pub(crate) use loops::MAX_LOOP_DEPTH;
+pub use queues::{Placement, Queue, QueueOptions};
+
 use crate::args::{Arg, Args, Given};
 use crate::data::{Array, ArrayViewMut, DType, Shape, Value};
 use crate::engine::{
-    AnyArray, DeviceArray, DeviceInfo, Engine, Event, Program, Sharing, Stats, Trace, Watcher,
+    AnyArray, DeviceArray, DeviceInfo, Engine, Event, Lanes, Program, Sharing, Stats, Trace,
+    Watcher, choose_several,
 };
 use crate::error::{Error, Result};
 use crate::plan::{
-    Action, Driver, Grid, Kernel, Name, Operand, Params, Resource, Rounds, Step, Typing, refusal,
+    Action, Driver, Grid, Kernel, Name, Operand, Params, Resource, Step, Typing, Venue, refusal,
 };
 use crate::source::Source;
+use loops::Recording;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// How deep loops may nest.
-pub(crate) const MAX_LOOP_DEPTH: usize = 16;
-
-/// Named buffers and values on one device, with the programs that use them.
+/// Named buffers and values on one device or several, with the programs that use them.
 ///
 /// ```
 /// use gpuloom::{Scalar, Workspace, args};
@@ -39,8 +45,12 @@ pub(crate) const MAX_LOOP_DEPTH: usize = 16;
 pub struct Workspace {
     /// Values for the kernel parameters of the same names.
     pub params: Params,
-    engine: Engine,
-    kernels: FxHashMap<String, Arc<Kernel>>,
+    /// One for each device, and then those of its queues.
+    lanes: Lanes,
+    devices: usize,
+    /// By device.
+    kernels: Vec<FxHashMap<String, Arc<Kernel>>>,
+    queues: Vec<Queue>,
     /// The loops being recorded, innermost last.
     recordings: Vec<Recording>,
     /// Shared with its loops, which hold its kernels and can run nowhere else.
@@ -52,28 +62,11 @@ pub struct Workspace {
 pub struct WorkspaceOptions {
     /// As for [`Workspace::on`].
     pub device: Option<String>,
+    /// Several devices instead, for its [queues](Workspace::queue); `all` stands for every one.
+    pub devices: Vec<String>,
     /// Makes a write just outside a buffer, or a NaN, an error that names the kernel and the buffer.
     /// `GPULOOM_CHECKED=1` does so too.
     pub checked: bool,
-}
-
-#[derive(Default)]
-struct Recording {
-    steps: Vec<Step>,
-    /// Of the loops within it.
-    depth: usize,
-}
-
-/// Recorded work, to be run many times.
-///
-/// Each run sees the workspace's current buffers and `params`; values that were passed to a
-/// launch directly stay as they were.
-#[derive(Clone)]
-pub struct Loop {
-    body: Arc<[Step]>,
-    depth: usize,
-    rounds: Arc<Rounds>,
-    workspace: Arc<()>,
 }
 
 /// A named buffer's shape and type, as the host sees them. It can be passed to a launch.
@@ -99,32 +92,38 @@ impl Workspace {
 
     /// A workspace with other choices.
     pub fn with(options: WorkspaceOptions) -> Result<Self> {
-        Ok(Self {
-            params: Params::default(),
-            engine: Engine::open(options.device.as_deref())?.checked(options.checked),
-            kernels: FxHashMap::default(),
-            recordings: Vec::new(),
-            identity: Arc::new(()),
-        })
+        let devices = choose_several(&options.devices, options.device.as_deref(), [0, 1])?;
+        Ok(Self::of(Lanes::new(&devices, options.checked, true)))
     }
 
-    /// Builds a source. Its kernels replace any earlier ones of the same names.
+    pub(crate) fn of(lanes: Lanes) -> Self {
+        let (params, kernels, recordings, identity, queues) = <_>::default();
+        Self { params, devices: lanes.iter().count(), lanes, kernels, recordings, identity, queues }
+    }
+
+    /// Builds a source, for each of its devices. Its kernels replace any earlier ones of the same names.
     pub fn load(&mut self, source: impl Into<Source>) -> Result<Program> {
-        let program = self.engine.load(&source.into())?;
-        let named = program.compiled().iter().map(|k| (k.signature.name.clone(), k.clone()));
-        self.kernels.extend(named);
-        Ok(program)
+        let source = source.into();
+        let mut programs = (0..self.devices)
+            .map(|lane| self.lanes[lane].load(&source))
+            .collect::<Result<Vec<_>>>()?;
+        self.kernels.resize_with(self.devices, FxHashMap::default);
+        for (kernels, program) in self.kernels.iter_mut().zip(&programs) {
+            kernels
+                .extend(program.compiled().iter().map(|k| (k.signature.name.clone(), k.clone())));
+        }
+        Ok(programs.swap_remove(0))
     }
 
     /// A source as the compiler would get it, without building it.
     pub fn expand(&self, source: impl Into<Source>) -> Result<String> {
-        Ok(self.engine.toolchain.expand(&source.into())?.text().into())
+        Ok(self.lanes[0].toolchain.expand(&source.into())?.text().into())
     }
 
     /// Creates or replaces a buffer. It keeps the array's shape and type for
     /// [`download`](Self::download); the first kernel that uses it settles its type on the device.
     pub fn set<'a>(&mut self, name: &str, array: impl Into<AnyArray<'a>>) -> Result<()> {
-        self.idle("set a buffer")?.set_any(name, array.into())
+        self.at("set a buffer", name, true, |engine| engine.set_any(name, array.into()))
     }
 
     /// Creates or replaces a buffer of zeros that has this type on the device too.
@@ -135,7 +134,7 @@ impl Workspace {
         dtype: impl Into<DType>,
     ) -> Result<()> {
         let resource = Resource::new(&dtype.into(), shape.into(), Typing::Declared);
-        self.idle("create a buffer")?.create(name, resource)
+        self.at("create a buffer", name, true, |engine| engine.create(name, resource))
     }
 
     /// Makes untyped buffers of zeros, which any pointer can take, from names and sizes in bytes.
@@ -144,45 +143,44 @@ impl Workspace {
         &mut self,
         sizes: impl IntoIterator<Item = (&'a str, usize)>,
     ) -> Result<()> {
-        let engine = self.idle("make buffers")?;
-        let size_of =
-            |name| engine.resources.id(name).ok().map(|id| engine.resources[id].host_bytes());
+        let size_of = |name| self.buffer(name).ok().map(|buffer| buffer.nbytes());
         let new = sizes.into_iter().filter(|&(name, nbytes)| size_of(name) != Some(nbytes));
         let untyped = |nbytes: usize| Resource::new(&DType::BYTE, nbytes.into(), Typing::Untyped);
         let new: Vec<_> = new.map(|(name, nbytes)| (name, untyped(nbytes))).collect();
-        engine.create_all(new)
+        let uses: Vec<_> = new.iter().map(|buffer| (buffer.0, true)).collect();
+        self.idle("make buffers")?.with(0, &uses, |engine| engine.create_all(new))
     }
 
     /// Creates, grows or shrinks a buffer, keeping the contents that fit. A size of 0 releases the
     /// memory and keeps the name.
     pub fn ensure(&mut self, name: &str, nbytes: usize) -> Result<()> {
-        self.idle("resize a buffer")?.ensure(name, nbytes)
+        self.at("resize a buffer", name, true, |engine| engine.ensure(name, nbytes))
     }
 
     /// Removes a buffer. Launches that are using it finish first.
     pub fn remove(&mut self, name: &str) -> Result<()> {
-        self.idle("remove a buffer")?.remove(name)
+        self.at("remove a buffer", name, true, |engine| engine.remove(name))
     }
 
     /// Whether there is a buffer of this name.
     pub fn contains(&self, name: &str) -> bool {
-        self.engine.resources.find(name).is_some()
+        self.holder(name).resources.find(name).is_some()
     }
 
     /// The names of all buffers.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.engine.resources.names().map(|name| &**name)
+        self.lanes.names().map(|name| &**name)
     }
 
     /// A buffer's shape and type.
     pub fn buffer(&self, name: &str) -> Result<Buffer> {
-        Buffer::of(&self.engine, name)
+        Buffer::of(self.holder(name), name)
     }
 
     /// A buffer's bytes on the device, taken as another type. The last axis adapts.
     pub fn view(&self, name: &str, dtype: impl Into<DType>) -> Result<Buffer> {
         let (_, dtype) = Shape::default().absorb(dtype.into().native());
-        let shape = self.engine.view_shape(name, &dtype)?;
+        let shape = self.holder(name).view_shape(name, &dtype)?;
         Ok(Buffer { name: name.into(), shape, dtype, is_view: true })
     }
 
@@ -194,7 +192,7 @@ impl Workspace {
         array: impl Into<AnyArray<'a>>,
         offset: usize,
     ) -> Result<()> {
-        self.idle("upload")?.upload_any(name, array.into(), offset)
+        self.at("upload", name, true, |engine| engine.upload_any(name, array.into(), offset))
     }
 
     /// A buffer's contents, in its host shape and type. Waits for the work that writes them.
@@ -204,7 +202,7 @@ impl Workspace {
 
     /// A buffer's contents from byte `offset` of its host form on.
     pub fn download_from(&mut self, name: &str, offset: usize) -> Result<Array> {
-        self.idle("download")?.download(name, offset)
+        self.at("download", name, false, |engine| engine.download(name, offset))
     }
 
     /// Fills `out` from byte `offset` of the buffer's host form on, converting to `out`'s type.
@@ -214,13 +212,17 @@ impl Workspace {
         out: impl Into<ArrayViewMut<'a>>,
         offset: usize,
     ) -> Result<()> {
-        self.idle("download")?.download_into(name, &mut out.into(), offset)
+        self.at("download", name, false, |engine| {
+            engine.download_into(name, &mut out.into(), offset)
+        })
     }
 
     /// The contents of a [`buffer`](Self::buffer) or a [`view`](Self::view).
     pub fn read(&mut self, buffer: &Buffer) -> Result<Array> {
         match buffer.is_view {
-            true => self.idle("download")?.download_view(&buffer.name, &buffer.dtype),
+            true => self.at("download", &buffer.name, false, |engine| {
+                engine.download_view(&buffer.name, &buffer.dtype)
+            }),
             false => self.download(&buffer.name),
         }
     }
@@ -239,29 +241,43 @@ impl Workspace {
     /// A buffer's own memory, in its device form, for a task, another workspace or another
     /// library. This waits for queued work.
     pub fn share(&mut self, buffer: &Buffer, sharing: Sharing) -> Result<DeviceArray> {
-        self.idle("share a buffer")?.share(
-            &buffer.name,
-            buffer.is_view.then_some(&buffer.dtype),
-            sharing,
-        )
+        let share = |engine: &mut Engine| {
+            engine.share(&buffer.name, buffer.is_view.then_some(&buffer.dtype), sharing)
+        };
+        self.idle("share a buffer")?.with(0, &[(&buffer.name, true)], share)
     }
 
     /// The ordinal of its CUDA device, if it launches through CUDA.
     pub fn cuda_ordinal(&self) -> Option<i32> {
-        self.engine.cuda_ordinal()
+        self.lanes[0].cuda_ordinal()
     }
 
-    /// Orders later launches after `event`, which may come from another workspace.
+    /// Orders later launches on its own queue after `event`, which may come from another workspace.
     pub fn after(&self, event: &Event) -> Result<()> {
-        self.engine.after(event)
+        self.lanes[0].after(event)
     }
 
     /// Queues a kernel. Each parameter comes from `args` (a value, or a buffer's name), else from
     /// the buffer or the entry in [`params`](Self::params) that has its name.
     pub fn launch(&mut self, kernel: &str, grid: impl Into<Grid>, args: Args) -> Result<Event> {
-        let kernel = self.kernels.get(kernel).ok_or_else(|| {
+        let step = Step {
+            venue: Venue::Lane(0),
+            ..self.launch_on_device(0, kernel, grid.into(), args)?.into()
+        };
+        self.perform_all([step], None)
+    }
+
+    fn launch_on_device(
+        &self,
+        device: usize,
+        kernel: &str,
+        grid: Grid,
+        args: Args,
+    ) -> Result<Action> {
+        let kernels = self.kernels.get(device);
+        let kernel = kernels.and_then(|all| all.get(kernel)).ok_or_else(|| {
             Error::argument(format!("no kernel `{kernel}` has been loaded"))
-                .suggest(kernel, self.kernels.keys())
+                .suggest(kernel, kernels.into_iter().flat_map(|all| all.keys()))
         })?;
         let signature = &kernel.signature;
         let operand = |(given, param): (Option<Given>, _)| match given.map(|g| g.suited_to(param)) {
@@ -272,7 +288,7 @@ impl Workspace {
         };
         let operands = args.by_position(signature)?.into_iter().zip(&signature.params).map(operand);
         let operands = operands.collect::<Result<_>>()?;
-        self.perform(Action::Launch { kernel: kernel.clone(), grid: grid.into(), operands }, None)
+        Ok(Action::Launch { kernel: kernel.clone(), grid, operands })
     }
 
     /// Exchanges two buffers, with their shapes and types. Nothing is copied.
@@ -290,67 +306,44 @@ impl Workspace {
         self.perform(Action::Fill(name.into(), value.into()), None).map(drop)
     }
 
-    /// Records the launches, swaps, copies, fills and loops of `body`; none of them runs yet.
-    pub fn record<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<Loop> {
-        self.start_recording();
-        let result = body(self);
-        let recorded = self.stop_recording();
-        result.and(recorded)
-    }
-
-    /// Starts what [`record`](Self::record) does, for callers that can't pass a closure.
-    pub fn start_recording(&mut self) {
-        self.recordings.push(Recording::default());
-    }
-
-    /// Ends the latest recording.
-    pub fn stop_recording(&mut self) -> Result<Loop> {
-        let Recording { steps, depth } =
-            self.recordings.pop().ok_or_else(|| Error::argument("nothing is being recorded"))?;
-        if depth >= MAX_LOOP_DEPTH {
-            return Err(Error::argument(format!("loops nest more than {MAX_LOOP_DEPTH} deep")));
-        }
-        Ok(Loop {
-            body: steps.into(),
-            depth: depth + 1,
-            rounds: Arc::default(),
-            workspace: self.identity.clone(),
-        })
-    }
-
     /// Waits for all queued work, and reports any fault in it.
     pub fn finish(&self) -> Result<()> {
-        self.engine.wait()
+        self.lanes.iter().try_for_each(Engine::wait)
     }
 
     /// Starts timing each pass and transfer. Traces may nest.
     pub fn start_trace(&self) {
-        self.engine.start_trace();
+        self.lanes[0].start_trace();
     }
 
     /// Ends the latest trace.
     pub fn stop_trace(&self) -> Result<Trace> {
-        self.engine.stop_trace()
+        self.lanes[0].stop_trace()
     }
 
     /// Measures the bytes that a plain copy on `driver`'s device reads and writes in a second.
     pub fn bandwidth(&self, driver: Driver) -> Result<f64> {
-        self.engine.bandwidth(driver)
+        self.lanes[0].bandwidth(driver)
     }
 
     /// Running totals.
     pub fn stats(&self) -> Stats {
-        self.engine.stats()
+        self.lanes.iter().map(Engine::stats).sum()
     }
 
-    /// The device that it is on.
+    /// The device of its own queue.
     pub fn device(&self) -> Result<DeviceInfo> {
-        self.engine.device()
+        self.lanes[0].device()
+    }
+
+    /// All of its devices.
+    pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        self.lanes.iter().take(self.devices).map(Engine::device).collect()
     }
 
     /// The driver that launches its kernels, unless one has to fall back to OpenCL.
     pub fn driver(&self) -> Driver {
-        self.engine.driver()
+        self.lanes[0].driver()
     }
 
     fn perform(&mut self, action: Action, watcher: Option<Watcher>) -> Result<Event> {
@@ -367,26 +360,38 @@ impl Workspace {
                 recording.steps.extend(steps);
                 Ok(Event::default())
             }
-            None => self.engine.run(steps.as_ref(), &self.params, watcher),
+            None => self.lanes.run(steps.as_ref(), &self.params, watcher),
         }
-    }
-
-    pub(crate) fn check(&mut self, steps: &[Step]) -> Result<()> {
-        self.engine.check(steps, &self.params, None)
     }
 
     pub(crate) fn is_recording(&self) -> bool {
         !self.recordings.is_empty()
     }
 
-    pub(crate) fn engine(&mut self) -> &mut Engine {
-        &mut self.engine
+    pub(crate) fn lanes(&mut self) -> &mut Lanes {
+        &mut self.lanes
     }
 
-    /// The engine, for work that a loop can't hold.
-    pub(crate) fn idle(&mut self, verb: &str) -> Result<&mut Engine> {
+    /// Runs `work` where `name` is. It `writes` if it may change the buffer.
+    fn at<T>(
+        &mut self,
+        verb: &str,
+        name: &str,
+        writes: bool,
+        work: impl FnOnce(&mut Engine) -> Result<T>,
+    ) -> Result<T> {
+        let lanes = self.idle(verb)?;
+        lanes.with(lanes.holder(name), &[(name, writes)], work)
+    }
+
+    fn holder(&self, name: &str) -> &Engine {
+        &self.lanes[self.lanes.holder(name)]
+    }
+
+    /// The engines, for work that a loop can't hold.
+    pub(crate) fn idle(&mut self, verb: &str) -> Result<&mut Lanes> {
         match self.recordings.is_empty() {
-            true => Ok(&mut self.engine),
+            true => Ok(&mut self.lanes),
             false => Err(Error::argument(format!("can't {verb} while recording a loop"))
                 .help("do it before the recording, or between runs of the loop")),
         }
@@ -402,52 +407,6 @@ impl AsMut<Workspace> for Workspace {
 impl std::fmt::Debug for Workspace {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Workspace").field(&self.names().collect::<Vec<_>>()).finish()
-    }
-}
-
-impl Loop {
-    /// Queues `times` rounds. While another loop is being recorded, this one becomes part of it.
-    pub fn run(&self, owner: &mut impl AsMut<Workspace>, times: u64) -> Result<Event> {
-        self.start(owner.as_mut(), times, None)
-    }
-
-    /// [`run`](Self::run), reporting progress to `watcher`, which may stop it.
-    pub fn run_watched(
-        &self,
-        owner: &mut impl AsMut<Workspace>,
-        times: u64,
-        watcher: Watcher,
-    ) -> Result<Event> {
-        self.start(owner.as_mut(), times, Some(watcher))
-    }
-
-    /// How many rounds it has run: the value of `iStep` in the next one.
-    pub fn rounds(&self) -> u64 {
-        self.rounds.done()
-    }
-
-    fn start(
-        &self,
-        workspace: &mut Workspace,
-        times: u64,
-        watcher: Option<Watcher>,
-    ) -> Result<Event> {
-        if !Arc::ptr_eq(&self.workspace, &workspace.identity) {
-            return Err(Error::argument("this loop was recorded in another workspace or runner"));
-        }
-        if let Some(outer) = workspace.recordings.last_mut() {
-            outer.depth = outer.depth.max(self.depth);
-        }
-        workspace.perform(
-            Action::Repeat { times, rounds: self.rounds.clone(), body: self.body.clone() },
-            watcher,
-        )
-    }
-}
-
-impl std::fmt::Debug for Loop {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Loop({} steps, {} rounds run)", self.body.len(), self.rounds())
     }
 }
 

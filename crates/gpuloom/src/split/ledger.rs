@@ -1,0 +1,185 @@
+//! Who does which rows. It knows no device and no clock: times are seconds that it is told.
+
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// A shorter chunk would be mostly the cost of launching it.
+const SHORTEST_CHUNK: f64 = 300e-6;
+
+/// What one device did in a call.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// Its name.
+    pub device: String,
+    /// 0 without a cluster.
+    pub rank: usize,
+    /// How many steps of the last axis.
+    pub rows: usize,
+    /// The chunks of that axis whose results came from it, in the order in which it ran them.
+    pub chunks: Vec<Range<usize>>,
+    /// The time for which it was at work.
+    pub seconds: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Order {
+    Run(Range<usize>),
+    /// There is nothing to do, for now.
+    Hold,
+    Stop,
+}
+
+pub(super) struct Ledger {
+    free: VecDeque<Range<usize>>,
+    total: usize,
+    granule: usize,
+    workers: Vec<Standing>,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// A guess at its speed.
+    power: f64,
+    /// Chunks whose results are still on its device, of which the first `finished` have run.
+    held: Vec<Range<usize>>,
+    finished: usize,
+    /// So many of them are on their way to the host, and can't be taken from it.
+    claimed: usize,
+    /// Rows a second, in its latest chunks.
+    rate: Option<f64>,
+    last_size: usize,
+    /// When it last began or ended a chunk.
+    moved_at: f64,
+    /// From the end of its last chunk until the results were in.
+    delivery: f64,
+    idle_since: Option<f64>,
+    is_out: bool,
+    share: Share,
+}
+
+fn rows<'a>(chunks: impl IntoIterator<Item = &'a Range<usize>>) -> usize {
+    chunks.into_iter().map(Range::len).sum()
+}
+
+impl Ledger {
+    /// Chunks start at multiples of `granule`. A worker with no power takes no part.
+    pub fn new(total: usize, granule: usize, powers: impl Iterator<Item = f64>) -> Ledger {
+        let workers = powers
+            .map(|power| Standing { power, is_out: power == 0.0, ..Standing::default() })
+            .collect();
+        Ledger {
+            free: std::iter::once(0..total).filter(|all| !all.is_empty()).collect(),
+            total,
+            granule,
+            workers,
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.free.is_empty() && self.workers.iter().all(|worker| worker.held.is_empty())
+    }
+
+    pub fn has_workers(&self) -> bool {
+        self.workers.iter().any(|worker| !worker.is_out)
+    }
+
+    pub fn take(&mut self, worker: usize, now: f64) -> Order {
+        if self.workers[worker].is_out || self.is_complete() {
+            return Order::Stop;
+        } else if self.free.is_empty() && self.workers[worker].held.is_empty() {
+            self.relieve_laggard(worker, now);
+        }
+        let (size, own) = (self.size_for(worker), &mut self.workers[worker]);
+        let Some(first) = self.free.front_mut() else { return Order::Hold };
+        let chunk = first.start..first.end.min(first.start + size);
+        first.start = chunk.end;
+        self.free.retain(|rest| !rest.is_empty());
+        if own.finished == own.held.len() {
+            own.moved_at = now;
+        }
+        own.held.push(chunk.clone());
+        (own.last_size, own.idle_since) = (size, None);
+        Order::Run(chunk)
+    }
+
+    /// Small until the worker's speed is known, and shrinking towards the end, so that all end together.
+    fn size_for(&self, worker: usize) -> usize {
+        let (own, active) =
+            (&self.workers[worker], || self.workers.iter().filter(|other| !other.is_out));
+        let wanted = match own.rate {
+            None => self.total as f64 / (256 * active().count()) as f64,
+            Some(rate) => {
+                // Until another has shown its speed, it is taken to be what its power says.
+                let all: f64 = active()
+                    .map(|other| other.rate.unwrap_or(rate * other.power / own.power))
+                    .sum();
+                let fair =
+                    rate / all * (rows(&self.free) as f64 / 4.0).min(self.total as f64 / 8.0);
+                fair.max(rate * SHORTEST_CHUNK).min(4.0 * own.last_size as f64)
+            }
+        };
+        (wanted as usize / self.granule).max(1) * self.granule
+    }
+
+    /// Takes its chunks from a worker, if `idle` would have their results sooner.
+    fn relieve_laggard(&mut self, idle: usize, now: f64) {
+        let waited = now - *self.workers[idle].idle_since.get_or_insert(now);
+        let own = &self.workers[idle];
+        let lags = |other: &Standing| {
+            let Some(rate) = own.rate else { return own.power > 2.0 * other.power };
+            let redoing = rows(&other.held) as f64 / rate + own.delivery;
+            let left = other.rate.map(|rate| {
+                rows(&other.held[other.finished..]) as f64 / rate - (now - other.moved_at)
+            });
+            // Having waited as long as redoing takes, at worst doubles a wait that was nearly over.
+            redoing < waited || left.is_some_and(|left| 2.0 * redoing < left)
+        };
+        let laggard = self
+            .workers
+            .iter()
+            .position(|other| !other.held.is_empty() && other.claimed == 0 && lags(other));
+        laggard.into_iter().for_each(|laggard| self.dismiss(laggard));
+    }
+
+    /// The worker's oldest running chunk has ended, after `seconds`.
+    pub fn finish(&mut self, worker: usize, seconds: f64, now: f64) {
+        let own = &mut self.workers[worker];
+        let Some(chunk) = own.held.get(own.finished) else { return };
+        let rate = chunk.len() as f64 / seconds.max(1e-7);
+        own.rate = Some(own.rate.map_or(rate, |earlier| (earlier * rate).sqrt()));
+        (own.finished, own.moved_at, own.share.seconds) =
+            (own.finished + 1, now, own.share.seconds + seconds);
+    }
+
+    /// Whether the results of the worker's oldest `count` chunks are still wanted from it.
+    pub fn claim(&mut self, worker: usize, count: usize) -> bool {
+        let own = &mut self.workers[worker];
+        own.claimed = count.min(own.finished);
+        !own.is_out
+    }
+
+    /// The results that it claimed are in.
+    pub fn deliver(&mut self, worker: usize, now: f64) {
+        let own = &mut self.workers[worker];
+        let count = std::mem::take(&mut own.claimed);
+        own.share.chunks.extend(own.held.drain(..count));
+        (own.share.rows, own.finished) = (rows(&own.share.chunks), own.finished - count);
+        own.delivery = if own.held.is_empty() { now - own.moved_at } else { own.delivery };
+    }
+
+    /// Others will do what it has not delivered, and it will do no more.
+    pub fn dismiss(&mut self, worker: usize) {
+        let own = &mut self.workers[worker];
+        self.free.extend(own.held.drain(..));
+        (own.finished, own.claimed, own.is_out) = (0, 0, true);
+    }
+
+    pub fn shares(&self) -> impl Iterator<Item = &Share> {
+        self.workers.iter().map(|worker| &worker.share)
+    }
+}
+
+#[cfg(test)]
+mod tests;

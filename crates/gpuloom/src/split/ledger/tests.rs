@@ -1,0 +1,67 @@
+use super::*;
+use crate::testing::seeded;
+use proptest::prelude::*;
+
+/// Runs devices of these speeds, with two chunks under way each, on rows whose cost rises and falls as
+/// a fractal's does. Returns the time as a multiple of the least possible, and how often each row came.
+fn simulate(total: usize, speeds: &[f64], fails_at: Option<f64>) -> (f64, Vec<u32>) {
+    let cost = |row: usize| 0.02 + (-(8.0 * (row as f64 / total as f64 - 0.5)).powi(2)).exp();
+    let ideal = (0..total).map(cost).sum::<f64>() / speeds.iter().sum::<f64>();
+    let mut ledger = Ledger::new(total, 1, speeds.iter().map(|_| 1.0));
+    let (mut running, mut now) = (vec![VecDeque::<(f64, f64)>::new(); speeds.len()], 0.0);
+    while !ledger.is_complete() {
+        for (worker, running) in running.iter_mut().enumerate() {
+            if worker == 1 && fails_at.is_some_and(|share| now > share * ideal) {
+                ledger.dismiss(1);
+            }
+            while let Some((_, seconds)) = running.front().copied().filter(|chunk| chunk.0 <= now) {
+                running.pop_front();
+                ledger.finish(worker, seconds, now);
+            }
+            while running.len() < 2
+                && let Order::Run(chunk) = ledger.take(worker, now)
+            {
+                let seconds = chunk.map(cost).sum::<f64>() / speeds[worker];
+                running.push_back((running.back().map_or(now, |last| last.0) + seconds, seconds));
+            }
+            if running.is_empty() && ledger.claim(worker, usize::MAX) {
+                ledger.deliver(worker, now);
+            }
+        }
+        now += ideal / 20_000.0;
+    }
+    let mut counts = vec![0; total];
+    ledger
+        .shares()
+        .flat_map(|share| share.chunks.clone())
+        .flatten()
+        .for_each(|row| counts[row] += 1);
+    (now / ideal, counts)
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn every_row_is_delivered_once_whoever_fails(
+        total in 1..3000usize,
+        speeds in prop::collection::vec(1.0..30.0, 2..6),
+        fails_at in 0.0..1.2,
+    ) {
+        prop_assert!(simulate(total, &speeds, Some(fails_at)).1.iter().all(|&count| count == 1));
+    }
+
+    #[test]
+    fn devices_end_together_on_an_uneven_load(speeds in prop::collection::vec(1.0..4.0, 2..9)) {
+        let time = simulate(8192, &speeds, None).0;
+        prop_assert!(time < 1.0 / 0.97, "{}", time);
+    }
+}
+
+#[test]
+fn a_far_slower_device_holds_up_nothing() {
+    for speeds in [[800.0, 1.0], [1.0, 800.0], [1.0, 1e6], [1.0, 40.0]] {
+        let time = simulate(8192, &speeds, None).0;
+        assert!(time < 1.03, "{speeds:?}: {time}");
+    }
+}

@@ -1,0 +1,157 @@
+//! Workers on other ranks. Only the thread that made the call talks to MPI, and speaks for them.
+
+use super::hub::Hub;
+use super::ledger::Order;
+use super::worker::{Changes, Desk, Readers};
+use crate::cluster::{Cluster, Topic, from_json, patiently, to_json};
+use crate::error::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender};
+
+/// From a worker, by its number among all ranks', to rank 0.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Take(usize),
+    Finish(usize, f64),
+    /// A message with the bytes follows.
+    Deliver(usize, usize, Changes),
+    /// With whether checked mode found it.
+    Fail(usize, ErrorKind, bool, String),
+    /// From a rank, after its last request.
+    Done,
+}
+
+/// `None` says that the call is over.
+type Reply = Option<(usize, Order)>;
+
+pub(super) struct RemoteDesk<'a> {
+    pub worker: usize,
+    pub requests: Sender<(Request, Option<Vec<u8>>)>,
+    pub orders: Receiver<Order>,
+    pub is_over: &'a AtomicBool,
+}
+
+impl RemoteDesk<'_> {
+    fn ask(&self, request: Request, bytes: Option<Vec<u8>>) {
+        // Nobody listens once the call is over.
+        let _ = self.requests.send((request, bytes));
+    }
+
+    pub fn fail(&self, error: &Error) {
+        self.ask(
+            Request::Fail(self.worker, error.kind(), error.is_finding(), error.to_string()),
+            None,
+        );
+    }
+}
+
+impl Desk for RemoteDesk<'_> {
+    fn take(&self) -> Order {
+        self.ask(Request::Take(self.worker), None);
+        self.orders.recv().unwrap_or(Order::Stop)
+    }
+
+    fn finish(&self, seconds: f64) {
+        self.ask(Request::Finish(self.worker, seconds), None);
+    }
+
+    fn deliver(&self, chunks: usize, changes: Changes, read: Readers) -> Result<()> {
+        let mut bytes =
+            Vec::with_capacity(changes.iter().flatten().map(|run| run.len()).sum::<usize>() + 1);
+        for (output, runs) in changes.iter().enumerate() {
+            for run in runs {
+                let start = bytes.len();
+                bytes.resize(start + run.len(), 0);
+                read(output, run.start, &mut bytes[start..], false)?;
+            }
+        }
+        self.ask(Request::Deliver(self.worker, chunks, changes), Some(bytes));
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_over.load(Relaxed)
+    }
+}
+
+/// On rank 0: answers the other ranks until the call is over, and then until they all know that.
+pub(super) fn serve(hub: &Hub, cluster: &Cluster) -> Result<()> {
+    let next = || {
+        Ok(if hub.is_over() {
+            Some(None)
+        } else {
+            cluster.try_receive(None, Topic::Split)?.map(Some)
+        })
+    };
+    let served = std::iter::from_fn(|| patiently(next).transpose()).try_for_each(|message| {
+        let (rank, bytes) = message?;
+        answer(hub, cluster, rank, from_json(&bytes)?)
+    });
+    served.unwrap_or_else(|error| hub.abort(error));
+    cluster.broadcast(Topic::Split, to_json(&Reply::None).as_bytes())?;
+    for rank in 1..cluster.size() {
+        while let Ok(request) = cluster.receive_json(rank, Topic::Split) {
+            match request {
+                Request::Done => break,
+                Request::Deliver(..) => drop(cluster.receive(rank, Topic::Split)),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn answer(hub: &Hub, cluster: &Cluster, rank: usize, request: Request) -> Result<()> {
+    match request {
+        Request::Take(worker) => {
+            let reply: Reply = Some((worker, (hub, worker).take()));
+            return cluster.send(rank, Topic::Split, to_json(&reply).into_bytes());
+        }
+        Request::Finish(worker, seconds) => (hub, worker).finish(seconds),
+        Request::Deliver(worker, chunks, changes) => {
+            let bytes = cluster.receive(rank, Topic::Split)?;
+            let mut rest = &bytes[..];
+            return (hub, worker).deliver(chunks, changes, &mut |_, _, out, _| {
+                std::io::Read::read_exact(&mut rest, out)
+                    .map_err(|_| Error::device(format!("rank {rank} sent too few results")))
+            });
+        }
+        Request::Fail(worker, kind, is_finding, text) => {
+            let text = format!("on rank {rank}: {text}");
+            hub.fail(
+                worker,
+                if is_finding { Error::finding(text) } else { Error::new(kind, text) },
+            );
+        }
+        Request::Done => {}
+    }
+    Ok(())
+}
+
+/// On another rank: carries requests and orders until rank 0 says that the call is over. `first` is
+/// the number of this rank's first worker.
+pub(super) fn relay(
+    cluster: &Cluster,
+    requests: &Receiver<(Request, Option<Vec<u8>>)>,
+    orders: &[Sender<Order>],
+    first: usize,
+) -> Result<()> {
+    let send = |request: &Request| cluster.send(0, Topic::Split, to_json(request).into_bytes());
+    loop {
+        let reply = patiently(|| {
+            let own = requests.try_recv().ok();
+            if let Some((request, bytes)) = own {
+                send(&request)?;
+                bytes.map_or(Ok(()), |bytes| cluster.send(0, Topic::Split, bytes))?;
+                return Ok(Some(None));
+            }
+            Ok(cluster.try_receive(Some(0), Topic::Split)?.map(Some))
+        })?;
+        match reply.map(|(_, bytes)| from_json::<Reply>(&bytes)).transpose()? {
+            Some(Some((worker, order))) => drop(orders[worker - first].send(order)),
+            Some(None) => return send(&Request::Done),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,109 @@
+"""Real MPI ranks on this machine, and a second device, against one process with one."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.skipif("GPULOOM_PACK" in os.environ, reason="needs MPI and PoCL")
+
+PRELUDE = """
+import os, sys, numpy as np, pytest, gpuloom as loom
+from mpi4py import MPI
+comm, rank = MPI.COMM_WORLD, MPI.COMM_WORLD.rank
+SQUARE = "kernel void f(global long *y, int by) { long i = get_global_id(0); y[i] = by * i * i; }"
+"""
+
+
+@pytest.fixture
+def mpirun(tmp_path, root):
+    def run(ranks, code, succeeds=True, devices="pthread"):
+        script = tmp_path / "ranks.py"
+        paths = f"sys.path += [{str(root / 'examples/dg')!r}]\n"
+        script.write_text(PRELUDE + paths + textwrap.dedent(code))
+        flags = ["--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
+        done = subprocess.run(
+            ["mpirun", *flags, sys.executable, script],
+            capture_output=True,
+            text=True,
+            timeout=240,
+            env={**os.environ, "POCL_DEVICES": devices},
+        )
+        assert (done.returncode == 0) == succeeds, done.stderr
+        return done.stderr
+
+    return run
+
+
+def test_rank_0_gets_what_all_ranks_computed(mpirun):
+    mpirun(3, """
+        split, n = loom.Split(SQUARE, comm=comm), 30_000_000
+        for by in (1, 2):
+            y = split.execute(n, [loom.OutputBuffer(n), by])
+            assert (y is None) == (rank > 0) and (rank or (y == by * np.arange(n) ** 2).all())
+        assert [share["rank"] for share in split.report] == [0, 1, 2]
+        assert sum(share["rows"] for share in split.report) == n
+        source = "kernel void f(global int *n, global int *finished, int steps) {" \\
+            "int i = get_global_id(0); n[i] = min(n[i] + steps, i); finished[i] = n[i] == i; }"
+        split = loom.Split(source, comm=comm)
+        outputs = {name: loom.OutputBuffer(2000) for name in ("n", "finished")}
+        result = split.converge(2000, outputs, limit=1500)
+        assert split.unfinished == 499 and (rank or result[0].max() == 1500)
+    """)  # fmt: skip
+
+
+def test_a_failure_on_one_rank_is_an_error_on_all(mpirun):
+    mpirun(3, """
+        with pytest.raises(loom.BuildError, match="oops"):
+            loom.Split(SQUARE + "oops" * (rank == 1), comm=comm)
+        split, out = loom.Split(SQUARE, comm=comm), loom.OutputBuffer(9)
+        for odd, words in [(2, "different"), (0.5, "can't take `by`"), (object(), "can't take")]:
+            with pytest.raises(loom.ArgumentError, match=words):
+                split.execute(9, [out, odd if rank == 2 else 1])
+        y = split.execute(9, [out, 1])
+        assert rank or y[8] == 64
+        with pytest.raises(loom.ArgumentError, match="different partitions"):
+            loom.Runner([1, rank], comm=comm)
+        if rank == 1:
+            split.close()
+        else:
+            with pytest.raises(loom.DeviceError, match="rank 1 has left"):
+                split.execute(9, [out, 1])
+    """)  # fmt: skip
+
+
+@pytest.mark.parametrize("end", ["raise KeyError", "os.kill(os.getpid(), 9)"])
+def test_a_rank_that_dies_ends_the_others(mpirun, end):
+    errors = mpirun(2, f"""
+        split = loom.Split(SQUARE, comm=comm)
+        if rank == 1:
+            {end}
+        split.execute(9, [loom.OutputBuffer(9), 1])
+    """, succeeds=False)  # fmt: skip
+    assert "rank 1" in errors
+
+
+@pytest.mark.parametrize(
+    ("ranks", "devices"), [(1, "pthread basic"), (2, "pthread basic"), (4, "pthread")]
+)
+def test_the_dg_solver_gives_the_same_bits_on_any_devices_and_ranks(mpirun, ranks, devices):
+    mpirun(ranks, """
+        import cavity, mesh
+        grid = mesh.square(6, (6, 3, 5, 2, 4, 3, 5, 4))
+        solvers = [cavity.start(grid, 2), cavity.start(grid, 2, devices="all", comm=comm)]
+        for solver in solvers:
+            solver.advance(0.1)
+        own = solvers[1].is_own
+        assert (solvers[0].fields()[own] == solvers[1].fields()[own]).all()
+        assert (comm.allreduce(own.astype(int)) == 1).all() and own.any()
+        assert solvers[1].runner.stats()["bytes_to_host"] > 8 * solvers[1].fields()[own].size * 2
+    """, devices=devices)  # fmt: skip
+
+
+def test_queues_and_split_passes_work_across_devices(tmp_path):
+    here = os.path.dirname(__file__)
+    tests = [f"{here}/test_queues.py", f"{here}/test_split.py::test_a_split_pass_is_the_same_pass"]
+    environment = {**os.environ, "POCL_DEVICES": "pthread basic"}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=environment, check=True)
