@@ -23,14 +23,21 @@ pub(crate) struct Lanes {
     /// Never empty.
     engines: Vec<Engine>,
     /// Empty while there is one lane, or each keeps its names to itself.
-    buffers: IndexMap<Name, Holding>,
+    buffers: IndexMap<Name, Vec<Holder>>,
     shares_names: bool,
 }
 
-struct Holding {
-    written: Event,
-    /// Each lane with its latest use.
-    holders: Vec<(usize, Event)>,
+struct Holder {
+    lane: usize,
+    /// From when its memory has the contents.
+    ready: Event,
+    last_use: Event,
+}
+
+impl Holder {
+    fn new(lane: usize, now: &Event) -> Holder {
+        Holder { lane, ready: now.clone(), last_use: now.clone() }
+    }
 }
 
 impl Lanes {
@@ -45,10 +52,8 @@ impl Lanes {
     pub fn add(&mut self, device: Device, is_timed: bool) -> Result<usize> {
         if self.engines.len() == 1 {
             let now = self[0].now()?;
-            let holding = |name: &Name| {
-                (name.clone(), Holding { written: now.clone(), holders: vec![(0, now.clone())] })
-            };
-            self.buffers = self[0].resources.names().map(holding).collect();
+            let held = |name: &Name| (name.clone(), vec![Holder::new(0, &now)]);
+            self.buffers = self[0].resources.names().map(held).collect();
         }
         Ok(self.push(device, is_timed))
     }
@@ -73,7 +78,7 @@ impl Lanes {
 
     /// The lane that wrote `name` last; the first if there is no such buffer.
     pub fn holder(&self, name: &str) -> usize {
-        self.buffers.get(name).map_or(0, |holding| holding.holders[0].0)
+        self.buffers.get(name).map_or(0, |holders| holders[0].lane)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &Name> {
@@ -99,16 +104,14 @@ impl Lanes {
                 self.buffers.shift_remove(name);
                 continue;
             };
-            let new = || Holding { written: now.clone(), holders: vec![(lane, now.clone())] };
-            let holding = self.buffers.entry(name.into()).or_insert_with(new);
-            holding
-                .holders
-                .iter_mut()
-                .filter(|held| held.0 == lane)
-                .for_each(|held| held.1 = now.clone());
-            // Even a read may have converted it, or moved it on the way.
-            if writes || Some(after) != before {
-                holding.written = now.clone();
+            let holders =
+                self.buffers.entry(name.into()).or_insert_with(|| vec![Holder::new(lane, &now)]);
+            for holder in holders.iter_mut().filter(|holder| holder.lane == lane) {
+                holder.last_use = now.clone();
+                // Even a read may have converted it, or moved it on the way.
+                if writes || Some(after) != before {
+                    holder.ready = now.clone();
+                }
             }
         }
         result
@@ -117,30 +120,31 @@ impl Lanes {
     /// Makes `lane` a holder of `name`, and the only one if it may change it.
     fn claim(&mut self, lane: usize, name: &str, writes: bool) -> Result<()> {
         let Lanes { engines, buffers, .. } = self;
-        let Some(Holding { written, holders }) = buffers.get_mut(name) else { return Ok(()) };
+        let Some(holders) = buffers.get_mut(name) else { return Ok(()) };
         let are_neighbours = |engines: &[Engine], a: usize, b: usize| {
             engines[a].processor().is(engines[b].processor())
         };
-        if !holders.iter().any(|held| held.0 == lane) {
-            let source = holders
+        if !holders.iter().any(|held| held.lane == lane) {
+            let nearest = holders
                 .iter()
-                .find(|held| are_neighbours(engines, held.0, lane))
-                .unwrap_or(&holders[0])
-                .0;
-            if let Ok([source, target]) = engines.get_disjoint_mut([source, lane]) {
-                target.copy_from(source, name, written)?;
+                .find(|held| are_neighbours(engines, held.lane, lane))
+                .unwrap_or(&holders[0]);
+            if let Ok([source, target]) = engines.get_disjoint_mut([nearest.lane, lane]) {
+                target.copy_from(source, name, &nearest.ready)?;
             }
-            holders.push((lane, Event::default()));
+            holders.push(Holder::new(lane, &engines[lane].now()?));
         }
         // The first kernel to use a buffer settles its type.
         let typing = engines[lane].resources[engines[lane].resources.id(name)?].typing;
         while (writes || matches!(typing, Typing::Open | Typing::Declared))
-            && let Some(index) = holders.iter().position(|held| held.0 != lane)
+            && let Some(index) = holders.iter().position(|held| held.lane != lane)
         {
-            let (leaver, last_use) = holders.remove(index);
-            let heir = holders.iter().find(|held| are_neighbours(engines, held.0, leaver));
-            if let Some((heir, _)) = heir {
-                engines[*heir].after(&last_use)?;
+            let Holder { lane: leaver, last_use, .. } = holders.remove(index);
+            let neighbours =
+                holders.iter_mut().filter(|held| are_neighbours(engines, held.lane, leaver));
+            if let Some(heir) = neighbours.max_by_key(|held| held.lane == lane) {
+                engines[heir.lane].after(&last_use)?;
+                heir.last_use = engines[heir.lane].now()?;
                 engines[leaver].let_go(name)?;
             }
             engines[leaver].remove(name)?;

@@ -28,7 +28,21 @@ pub(super) enum Order {
     Run(Range<usize>),
     /// There is nothing to do, for now.
     Hold,
+    /// Its chunks are no longer wanted.
     Stop,
+    /// It was stopped, and is needed after all: it starts again from fresh arrays.
+    Restart,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Duty {
+    #[default]
+    Active,
+    /// Others took its chunks, as it was too slow.
+    Relieved,
+    /// Those others have failed, and it has yet to hear of that.
+    Recalled,
+    Out,
 }
 
 pub(super) struct Ledger {
@@ -55,7 +69,7 @@ struct Standing {
     /// From the end of its last chunk until the results were in.
     delivery: f64,
     idle_since: Option<f64>,
-    is_out: bool,
+    duty: Duty,
     share: Share,
 }
 
@@ -67,7 +81,11 @@ impl Ledger {
     /// Chunks start at multiples of `granule`. A worker with no power takes no part.
     pub fn new(total: usize, granule: usize, powers: impl Iterator<Item = f64>) -> Ledger {
         let workers = powers
-            .map(|power| Standing { power, is_out: power == 0.0, ..Standing::default() })
+            .map(|power| Standing {
+                power,
+                duty: if power == 0.0 { Duty::Out } else { Duty::Active },
+                ..Standing::default()
+            })
             .collect();
         Ledger {
             free: std::iter::once(0..total).filter(|all| !all.is_empty()).collect(),
@@ -82,12 +100,16 @@ impl Ledger {
     }
 
     pub fn has_workers(&self) -> bool {
-        self.workers.iter().any(|worker| !worker.is_out)
+        self.workers.iter().any(|worker| matches!(worker.duty, Duty::Active | Duty::Recalled))
     }
 
     pub fn take(&mut self, worker: usize, now: f64) -> Order {
-        if self.workers[worker].is_out || self.is_complete() {
+        let duty = self.workers[worker].duty;
+        if matches!(duty, Duty::Relieved | Duty::Out) || self.is_complete() {
             return Order::Stop;
+        } else if duty == Duty::Recalled {
+            self.workers[worker].duty = Duty::Active;
+            return Order::Restart;
         } else if self.free.is_empty() && self.workers[worker].held.is_empty() {
             self.relieve_laggard(worker, now);
         }
@@ -106,8 +128,9 @@ impl Ledger {
 
     /// Small until the worker's speed is known, and shrinking towards the end, so that all end together.
     fn size_for(&self, worker: usize) -> usize {
-        let (own, active) =
-            (&self.workers[worker], || self.workers.iter().filter(|other| !other.is_out));
+        let (own, active) = (&self.workers[worker], || {
+            self.workers.iter().filter(|other| other.duty == Duty::Active)
+        });
         let wanted = match own.rate {
             None => self.total as f64 / (256 * active().count()) as f64,
             Some(rate) => {
@@ -128,8 +151,12 @@ impl Ledger {
         let waited = now - *self.workers[idle].idle_since.get_or_insert(now);
         let own = &self.workers[idle];
         let lags = |other: &Standing| {
-            let Some(rate) = own.rate else { return own.power > 2.0 * other.power };
-            let redoing = rows(&other.held) as f64 / rate + own.delivery;
+            if own.share.rows == 0 {
+                return own.power > 2.0 * other.power;
+            }
+            // By its mean speed, as its latest rows may have been the cheapest of all.
+            let redoing =
+                rows(&other.held) as f64 * own.share.seconds / own.share.rows as f64 + own.delivery;
             let left = other.rate.map(|rate| {
                 rows(&other.held[other.finished..]) as f64 / rate - (now - other.moved_at)
             });
@@ -140,7 +167,7 @@ impl Ledger {
             .workers
             .iter()
             .position(|other| !other.held.is_empty() && other.claimed == 0 && lags(other));
-        laggard.into_iter().for_each(|laggard| self.dismiss(laggard));
+        laggard.into_iter().for_each(|laggard| self.take_back(laggard, Duty::Relieved));
     }
 
     /// The worker's oldest running chunk has ended, after `seconds`.
@@ -157,7 +184,7 @@ impl Ledger {
     pub fn claim(&mut self, worker: usize, count: usize) -> bool {
         let own = &mut self.workers[worker];
         own.claimed = count.min(own.finished);
-        !own.is_out
+        own.duty == Duty::Active
     }
 
     /// The results that it claimed are in.
@@ -166,14 +193,24 @@ impl Ledger {
         let count = std::mem::take(&mut own.claimed);
         own.share.chunks.extend(own.held.drain(..count));
         (own.share.rows, own.finished) = (rows(&own.share.chunks), own.finished - count);
-        own.delivery = if own.held.is_empty() { now - own.moved_at } else { own.delivery };
+        if count > 0 && own.held.is_empty() {
+            own.delivery = now - own.moved_at;
+        }
     }
 
     /// Others will do what it has not delivered, and it will do no more.
     pub fn dismiss(&mut self, worker: usize) {
+        self.take_back(worker, Duty::Out);
+        if !self.has_workers() {
+            let relieved = self.workers.iter_mut().filter(|other| other.duty == Duty::Relieved);
+            relieved.for_each(|other| other.duty = Duty::Recalled);
+        }
+    }
+
+    fn take_back(&mut self, worker: usize, duty: Duty) {
         let own = &mut self.workers[worker];
         self.free.extend(own.held.drain(..));
-        (own.finished, own.claimed, own.is_out) = (0, 0, true);
+        (own.finished, own.claimed, own.duty) = (0, 0, duty);
     }
 
     pub fn shares(&self) -> impl Iterator<Item = &Share> {

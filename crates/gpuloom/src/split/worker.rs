@@ -83,10 +83,25 @@ impl Worker {
     }
 
     pub fn work(&self, job: &Job, desk: &dyn Desk) -> Result<()> {
+        let (mut order, started) = (Order::Restart, Instant::now());
+        while !desk.is_over() {
+            order = match order {
+                Order::Restart => self.work_until_stopped(job, desk)?,
+                _ => {
+                    nap(started.elapsed());
+                    desk.take()
+                }
+            };
+        }
+        Ok(())
+    }
+
+    /// Returns the order that stopped it.
+    fn work_until_stopped(&self, job: &Job, desk: &dyn Desk) -> Result<Order> {
         let (started, abandoned) = (Instant::now(), self.task.engine.lock().now()?);
         while !abandoned.done()? {
             if desk.is_over() {
-                return Ok(());
+                return Ok(Order::Stop);
             }
             nap(started.elapsed());
         }
@@ -107,7 +122,7 @@ fn run_chunks(
     [kernel, finder]: [&Arc<Kernel>; 2],
     job: &Job,
     desk: &dyn Desk,
-) -> Result<()> {
+) -> Result<Order> {
     let outputs = job.outputs();
     // A search for changes reads every output whole, so it waits until it is a small part of the work:
     // on a GPU only until then, since the bus carries the changes while later chunks run.
@@ -130,7 +145,7 @@ fn run_chunks(
         let mut is_dry = false;
         while running.len() < CHUNKS_AHEAD && !is_dry {
             match desk.take() {
-                Order::Stop => return Ok(()),
+                order @ (Order::Stop | Order::Restart) => return Ok(order),
                 Order::Hold => is_dry = true,
                 Order::Run(rows) => {
                     if running.is_empty() {
@@ -163,5 +178,5 @@ fn run_chunks(
             nap(moved_at.elapsed());
         }
     }
-    Ok(())
+    Ok(Order::Stop)
 }

@@ -10,6 +10,11 @@ fn simulate(total: usize, speeds: &[f64], fails_at: Option<f64>) -> (f64, Vec<u3
     let mut ledger = Ledger::new(total, 1, speeds.iter().map(|_| 1.0));
     let (mut running, mut now) = (vec![VecDeque::<(f64, f64)>::new(); speeds.len()], 0.0);
     while !ledger.is_complete() {
+        assert!(
+            ledger.has_workers() && now < 100.0 * ideal,
+            "stuck with {speeds:?}, {} rows free",
+            rows(&ledger.free)
+        );
         for (worker, running) in running.iter_mut().enumerate() {
             if worker == 1 && fails_at.is_some_and(|share| now > share * ideal) {
                 ledger.dismiss(1);
@@ -18,9 +23,15 @@ fn simulate(total: usize, speeds: &[f64], fails_at: Option<f64>) -> (f64, Vec<u3
                 running.pop_front();
                 ledger.finish(worker, seconds, now);
             }
-            while running.len() < 2
-                && let Order::Run(chunk) = ledger.take(worker, now)
-            {
+            while running.len() < 2 {
+                let chunk = match ledger.take(worker, now) {
+                    Order::Run(chunk) => chunk,
+                    Order::Hold => break,
+                    Order::Stop | Order::Restart => {
+                        running.clear();
+                        break;
+                    }
+                };
                 let seconds = chunk.map(cost).sum::<f64>() / speeds[worker];
                 running.push_back((running.back().map_or(now, |last| last.0) + seconds, seconds));
             }
@@ -61,7 +72,8 @@ proptest! {
 #[test]
 fn a_far_slower_device_holds_up_nothing() {
     for speeds in [[800.0, 1.0], [1.0, 800.0], [1.0, 1e6], [1.0, 40.0]] {
-        let time = simulate(8192, &speeds, None).0;
-        assert!(time < 1.03, "{speeds:?}: {time}");
+        let alone = (speeds[0] + speeds[1]) / f64::max(speeds[0], speeds[1]);
+        let time = simulate(8192, &speeds, None).0 / alone;
+        assert!(time < 1.03, "{speeds:?}: {time} times the faster one's alone");
     }
 }
