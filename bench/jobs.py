@@ -21,11 +21,13 @@ Entries = Iterator[tuple[str, Callable[[], object], Callable[[], Any]]]
 
 KERNELS = Path(__file__).with_name("kernels.cl")
 SHADERS = Path(__file__).with_name("gl")
+MANDELBROT = Path(__file__).parent.parent / "examples/mandelbrot/mandelbrot.cl"
 GRADIENT = Path(__file__).with_name("gradient.okl")
 ELEMENTS = 1 << 20
 ITEMS = 4096
 DT = 0.01
 A = 2.0
+ESCAPE_LIMIT = 5000
 
 
 def median_time(work: Callable[[], object]) -> float:
@@ -103,6 +105,9 @@ def check(row: str, size: int, result: Floats) -> None:
         operators, u = dg_inputs(size, result.dtype.str[1:])
         expected = np.einsum("nij,ej->nei", operators, u[::101])
         is_right = np.allclose(result[:, ::101], expected, rtol=100 * np.finfo(u.dtype).eps, atol=0)
+    elif row == "mandelbrot_split":
+        # The set's area is 1.5066, in a window 2.8 wide.
+        is_right = abs(float(np.mean(result == ESCAPE_LIMIT)) * 2.8**2 - 1.5066) < 0.02
     elif row == "rebuild":
         is_right = bool(result == 1)
     elif row.endswith("convert_upload"):

@@ -25,6 +25,7 @@ class Row(NamedTuple):
 
 STEPS = 2000
 PER_KERNEL = 1e6 / (3 * STEPS)
+PYTHON_ONLY = ("cold_start", "one_call_new_pages", "runner_convert_upload", "mandelbrot_split")
 PEERS = {
     "pyopencl": "PyOpenCL",
     "cupy": "CuPy",
@@ -55,6 +56,7 @@ def rows_for(device: loom.Device) -> list[Row]:
         *(Row(f"dg_{nodes}_f64", "dg_f64", nodes, "ms", 1e3) for nodes in (10, 35, 84)),
         Row("dg_35_f32", "dg_f32", 35, "ms", 1e3),
         Row("runner_convert_upload", "runner_convert_upload", side, "ms", 1e3),
+        Row("mandelbrot_split", "mandelbrot_split", 8192 if side > 4096 else 512, "ms", 1e3),
         Row("rebuild", "rebuild", 10, "µs", 1e6),
         Row("cold_start", "cold_start", 1024, "s", 1),
     ]
@@ -69,7 +71,7 @@ def renderer(rows: list[Row]) -> str:
 def measure(rust: str, device: loom.Device, rows: list[Row]) -> Times:
     times: Times = {}
     for row in rows:
-        if row.job not in ("cold_start", "one_call_new_pages", "runner_convert_upload"):
+        if row.job not in PYTHON_ONLY:
             command = [os.path.abspath(rust), row.job, str(row.size)]
             seconds = float(subprocess.check_output(command, cwd=jobs.SHADERS))
             times["rust", "ordinary", row.job, row.size] = seconds

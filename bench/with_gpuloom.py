@@ -158,3 +158,13 @@ def gl_stencil(side: int) -> Entries:
 
 def cl_to_gl(n: int) -> Entries:
     return _frames(loom.Pipeline(SHADERS / "points.json", params={"n": n}))
+
+
+def mandelbrot_split(side: int) -> Entries:
+    split = loom.Split(jobs.MANDELBROT, "mandelbrot")
+
+    def work() -> object:
+        counts = loom.OutputBuffer((side, side))
+        return split.execute((side, side), [counts, side, side, jobs.ESCAPE_LIMIT])
+
+    yield "ordinary", work, work

@@ -130,3 +130,24 @@ def convert_upload(side: int) -> Entries:
     yield "expert", expert, lambda: _read(columns, side, side)
     cl.enqueue_fill_buffer(queue, columns, np.float32(0), 0, rows.nbytes // 2)
     yield "ordinary", ordinary, lambda: _read(columns, side, side)
+
+
+def mandelbrot_split(side: int) -> Entries:
+    """On the one device."""
+    kernel = cl.Program(context, jobs.MANDELBROT.read_text()).build().mandelbrot
+    kept = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, 4 * side**2)
+    staging = cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, kept.size)
+    pinned, _ = cl.enqueue_map_buffer(queue, staging, cl.map_flags.WRITE, 0, side**2, np.int32)
+
+    def draw(counts: Any, host: Any) -> Any:
+        numbers = np.array([side, side, jobs.ESCAPE_LIMIT], np.int32)
+        kernel(queue, (side, side), None, counts, *numbers)
+        cl.enqueue_copy(queue, host, counts)
+        return host
+
+    def ordinary() -> Any:
+        counts = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, kept.size)
+        return draw(counts, np.empty(side**2, np.int32))
+
+    yield "ordinary", ordinary, ordinary
+    yield "expert", lambda: draw(kept, pinned), lambda: pinned

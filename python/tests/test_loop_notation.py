@@ -8,7 +8,6 @@ import pytest
 
 import gpuloom as loom
 
-
 EACH = "for (int e = 0; e < K[p]; ++e; @inner)"
 
 
