@@ -14,7 +14,7 @@ const PIECE_BYTES: usize = 64 << 20;
 /// The last byte of a piece is one of these, or the [`Topic`] of the message that it ends.
 const MORE: u8 = 254;
 const LEFT: u8 = 255;
-const LONGEST_NAP: Duration = Duration::from_micros(500);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
 
 /// What a [`Cluster`] needs of MPI. Messages from one rank to another keep their order, and no call waits.
 pub trait Communicator: Send {
@@ -280,7 +280,8 @@ pub(crate) fn patiently<T>(mut ask: impl FnMut() -> Result<Option<T>>) -> Result
             return Ok(answer);
         }
         poll.iter_mut().try_for_each(Poll::check)?;
-        nap(started.elapsed());
+        // Others may be waiting for this thread to answer.
+        nap(started.elapsed().min(LONGEST_NAP));
     }
 }
 

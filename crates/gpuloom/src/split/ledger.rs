@@ -1,4 +1,4 @@
-//! Who does which rows. It knows no device and no clock: times are seconds that it is told.
+//! Who does which rows. It knows no device and no clock: times are seconds since the call began.
 
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -113,7 +113,7 @@ impl Ledger {
         } else if self.free.is_empty() && self.workers[worker].held.is_empty() {
             self.relieve_laggard(worker, now);
         }
-        let (size, own) = (self.size_for(worker), &mut self.workers[worker]);
+        let (size, own) = (self.size_for(worker, now), &mut self.workers[worker]);
         let Some(first) = self.free.front_mut() else { return Order::Hold };
         let chunk = first.start..first.end.min(first.start + size);
         first.start = chunk.end;
@@ -127,22 +127,27 @@ impl Ledger {
     }
 
     /// Small until the worker's speed is known, and shrinking towards the end, so that all end together.
-    fn size_for(&self, worker: usize) -> usize {
-        let (own, active) = (&self.workers[worker], || {
-            self.workers.iter().filter(|other| other.duty == Duty::Active)
-        });
-        let wanted = match own.rate {
-            None => self.total as f64 / (256 * active().count()) as f64,
-            Some(rate) => {
-                // Until another has shown its speed, it is taken to be what its power says.
-                let all: f64 = active()
-                    .map(|other| other.rate.unwrap_or(rate * other.power / own.power))
-                    .sum();
-                let fair =
-                    rate / all * (rows(&self.free) as f64 / 4.0).min(self.total as f64 / 8.0);
-                fair.max(rate * SHORTEST_CHUNK).min(4.0 * own.last_size as f64)
-            }
+    fn size_for(&self, worker: usize, now: f64) -> usize {
+        let (own, total) = (&self.workers[worker], self.total as f64);
+        let others = || {
+            self.workers
+                .iter()
+                .filter(|other| other.duty == Duty::Active && !std::ptr::eq(*other, own))
         };
+        let wanted = own.rate.map_or(total / (256 * (1 + others().count())) as f64, |rate| {
+            // Until another has shown its speed, it is taken to be what its power says.
+            let rates: f64 =
+                others().map(|other| other.rate.unwrap_or(rate * other.power / own.power)).sum();
+            let fair = rate / (rate + rates) * (rows(&self.free) as f64 / 4.0).min(total / 8.0);
+            // The next rows may cost a thousand times the last, or next to nothing. So a chunk is a small
+            // part both of the rows and of the time so far, unless this worker does most of the work anyway.
+            let lead = own.power / others().map(|other| other.power).fold(0.0, f64::max);
+            let part = own.power / (own.power + others().map(|other| other.power).sum::<f64>());
+            let (most_rows, most_seconds) =
+                (total * part * lead.max(1.0) / 16.0, now * lead / 64.0);
+            let steady = fair.min(rate * most_seconds).max(rate * SHORTEST_CHUNK);
+            steady.min(most_rows).min(4.0 * own.last_size as f64)
+        });
         (wanted as usize / self.granule).max(1) * self.granule
     }
 
@@ -175,7 +180,7 @@ impl Ledger {
         let own = &mut self.workers[worker];
         let Some(chunk) = own.held.get(own.finished) else { return };
         let rate = chunk.len() as f64 / seconds.max(1e-7);
-        own.rate = Some(own.rate.map_or(rate, |earlier| (earlier * rate).sqrt()));
+        own.rate = Some(own.rate.map_or(rate, |earlier| (earlier * rate).sqrt().min(rate)));
         (own.finished, own.moved_at, own.share.seconds) =
             (own.finished + 1, now, own.share.seconds + seconds);
     }

@@ -8,6 +8,10 @@ use crate::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
+
+/// How long a rank whose workers are all busy goes without listening to rank 0.
+const QUIET: Duration = Duration::from_millis(4);
 
 /// From a worker, by its number among all ranks', to rank 0.
 #[derive(Serialize, Deserialize)]
@@ -138,10 +142,12 @@ pub(super) fn relay(
     first: usize,
 ) -> Result<()> {
     let send = |request: &Request| cluster.send(0, Topic::Split, to_json(request).into_bytes());
+    let mut orders_due = 0;
     loop {
         let reply = patiently(|| {
-            let own = requests.try_recv().ok();
-            if let Some((request, bytes)) = own {
+            let patience = if orders_due > 0 { Duration::ZERO } else { QUIET };
+            if let Ok((request, bytes)) = requests.recv_timeout(patience) {
+                orders_due += usize::from(matches!(request, Request::Take(_)));
                 send(&request)?;
                 bytes.map_or(Ok(()), |bytes| cluster.send(0, Topic::Split, bytes))?;
                 return Ok(Some(None));
@@ -149,7 +155,10 @@ pub(super) fn relay(
             Ok(cluster.try_receive(Some(0), Topic::Split)?.map(Some))
         })?;
         match reply.map(|(_, bytes)| from_json::<Reply>(&bytes)).transpose()? {
-            Some(Some((worker, order))) => drop(orders[worker - first].send(order)),
+            Some(Some((worker, order))) => {
+                orders_due -= 1;
+                drop(orders[worker - first].send(order))
+            }
             Some(None) => return send(&Request::Done),
             None => {}
         }

@@ -133,14 +133,19 @@ fn run_chunks(
         1e-3 + bytes as f64 / 6e10
     });
     let (mut running, mut search, mut unsearched) =
-        (VecDeque::<Event>::new(), None::<(Event, usize)>, 0);
+        (VecDeque::<(Event, f64)>::new(), None::<(Event, usize)>, 0);
     let (mut moved_at, mut searched_at) = (Instant::now(), Instant::now());
     while !desk.is_over() {
         // Asked first, so that the chunks before it are known to have ended.
         let has_searched = search.as_ref().map_or(Ok(false), |(event, _)| event.done())?;
-        while running.front().map_or(Ok(false), Event::done)? {
-            running.pop_front();
-            desk.finish(std::mem::replace(&mut moved_at, Instant::now()).elapsed().as_secs_f64());
+        let mut ended = Vec::new();
+        while running.front().map_or(Ok(false), |chunk| chunk.0.done())? {
+            ended.extend(running.pop_front().map(|chunk| chunk.1));
+        }
+        if !ended.is_empty() {
+            // Chunks that are seen to end together share the time.
+            let seconds = std::mem::replace(&mut moved_at, Instant::now()).elapsed().as_secs_f64();
+            ended.iter().for_each(|rows| desk.finish(seconds * rows / ended.iter().sum::<f64>()));
         }
         let mut is_dry = false;
         while running.len() < CHUNKS_AHEAD && !is_dry {
@@ -151,11 +156,11 @@ fn run_chunks(
                     if running.is_empty() {
                         moved_at = Instant::now();
                     }
-                    engine.run(&[job.chunk(kernel, rows)], &Params::default(), None)?;
-                    running.push_back(engine.now()?);
+                    engine.run(&[job.chunk(kernel, rows.clone())], &Params::default(), None)?;
+                    running.push_back((engine.now()?, rows.len() as f64));
                     unsearched += 1;
                     // A driver that runs a launch before it returns has no use for a second.
-                    if running[0].done()? {
+                    if running[0].0.done()? {
                         break;
                     }
                 }

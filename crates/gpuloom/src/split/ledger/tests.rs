@@ -5,7 +5,8 @@ use proptest::prelude::*;
 /// Runs devices of these speeds, with two chunks under way each, on rows whose cost rises and falls as
 /// a fractal's does. Returns the time as a multiple of the least possible, and how often each row came.
 fn simulate(total: usize, speeds: &[f64], fails_at: Option<f64>) -> (f64, Vec<u32>) {
-    let cost = |row: usize| 0.02 + (-(8.0 * (row as f64 / total as f64 - 0.5)).powi(2)).exp();
+    let cost =
+        |row: usize| 0.001 + (1.0 - (4.0 * (row as f64 / total as f64 - 0.5)).powi(2)).max(0.0);
     let ideal = (0..total).map(cost).sum::<f64>() / speeds.iter().sum::<f64>();
     let mut ledger = Ledger::new(total, 1, speeds.iter().map(|_| 1.0));
     let (mut running, mut now) = (vec![VecDeque::<(f64, f64)>::new(); speeds.len()], 0.0);
@@ -63,7 +64,7 @@ proptest! {
     }
 
     #[test]
-    fn devices_end_together_on_an_uneven_load(speeds in prop::collection::vec(1.0..4.0, 2..9)) {
+    fn devices_end_together_on_an_uneven_load(speeds in prop::collection::vec(1e3..4e3, 2..9)) {
         let time = simulate(8192, &speeds, None).0;
         prop_assert!(time < 1.0 / 0.97, "{}", time);
     }
