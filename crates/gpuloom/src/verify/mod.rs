@@ -2,6 +2,7 @@
 
 mod compare;
 mod derivative;
+mod distances;
 mod figure;
 mod tally;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! One pass over two arrays, a block at a time, that gathers all that is said of their differences.
 
 use super::Tolerance;
+use super::distances::{apart, judge, measure, most_ulps};
 use crate::data::{ArrayView, Conversion, DType, Layout, Leaf, Scalar, Shape, threads};
 use crate::error::{Error, Result};
 use half::f16;
@@ -161,20 +162,6 @@ fn decode<N>(
     }
 }
 
-/// How many numbers of a type lie from one to the other.
-#[inline]
-fn ulps(scalar: Scalar, a: f64, b: f64) -> u64 {
-    let rank = |x: f64| {
-        let size = match scalar {
-            Scalar::F16 => f16::from_f64(x.abs()).to_bits().into(),
-            Scalar::F32 => (x.abs() as f32).to_bits().into(),
-            _ => x.abs().to_bits() as i64,
-        };
-        if x < 0.0 { -size } else { size }
-    };
-    if a.is_nan() || b.is_nan() { u64::MAX } else { rank(a).abs_diff(rank(b)) }
-}
-
 /// A block of one field, and how its numbers differ.
 struct Block {
     /// Real and imaginary parts, of each side.
@@ -182,6 +169,8 @@ struct Block {
     difference: [f64; BLOCK],
     /// Of the expected number.
     size: [f64; BLOCK],
+    /// The difference as a multiple of the one that is allowed.
+    excess: [f64; BLOCK],
 }
 
 impl Block {
@@ -202,10 +191,7 @@ impl Block {
             }
         }
         let [[a, a_imaginary], [e, e_imaginary]] = &self.parts;
-        let apart = |a: f64, e: f64| if a == e { 0.0 } else { (a - e).abs().min(f64::INFINITY) };
-        for i in 0..len {
-            (self.difference[i], self.size[i]) = (apart(a[i], e[i]), e[i].abs());
-        }
+        measure(&a[..len], e, [&mut self.difference, &mut self.size]);
         let floats = leaves().map(|leaf| leaf.scalar).filter(|scalar| scalar.is_float());
         let Some(coarser) = floats.min_by_key(|scalar| scalar.size()) else {
             // Not every whole number of 64 bits is a float.
@@ -221,15 +207,7 @@ impl Block {
             });
             return noted.max().unwrap_or(0);
         };
-        let most = |a: &[f64], e: &[f64]| {
-            let pairs = a[..len].iter().zip(&e[..len]);
-            // Each arm becomes a loop of its own, which vectorises.
-            match coarser {
-                Scalar::F32 => pairs.fold(0, |most, (&a, &e)| ulps(Scalar::F32, a, e).max(most)),
-                Scalar::F64 => pairs.fold(0, |most, (&a, &e)| ulps(Scalar::F64, a, e).max(most)),
-                other => pairs.fold(0, |most, (&a, &e)| ulps(other, a, e).max(most)),
-            }
-        };
+        let most = |a: &[f64], e: &[f64]| most_ulps(coarser, &a[..len], e);
         if !is_complex {
             return most(a, e);
         }
@@ -272,6 +250,7 @@ impl Tally {
                 parts: [[[0.0; BLOCK]; 2]; 2],
                 difference: [0.0; BLOCK],
                 size: [0.0; BLOCK],
+                excess: [0.0; BLOCK],
             });
             for start in (first..count.min(first + SHARE)).step_by(BLOCK) {
                 let (len, mut records) = (BLOCK.min(count - start), [(&[][..], 0); 2]);
@@ -292,7 +271,7 @@ impl Tally {
                 let mut is_off = [false; BLOCK];
                 for field in &fields {
                     tally.max_ulp = tally.max_ulp.max(block.fill(field, records, len));
-                    tally.add(&block, start, &mut is_off[..len], tolerance);
+                    tally.add(&mut block, start, &mut is_off[..len], tolerance);
                 }
                 tally.mismatches += is_off.iter().filter(|&&is_off| is_off).count() as u64;
             }
@@ -302,36 +281,29 @@ impl Tally {
         Ok(total.into_inner())
     }
 
-    fn add(
-        &mut self,
-        block: &Block,
-        start: usize,
-        is_off: &mut [bool],
-        Tolerance { rtol, atol }: Tolerance,
-    ) {
-        let mut i = 0;
-        while i < is_off.len() {
-            let (cell, end) = self.cells.at(start + i);
-            let mut largest = self.largest[cell].map_or(-1.0, |sample| sample.difference);
-            let mut excess = self.worst.map_or(0.0, |worst| worst.0);
-            let end = is_off.len().min(end - start);
-            // Records are rare, so the tests before them are all that most numbers cost.
-            for (i, is_off) in (i..end).zip(&mut is_off[i..end]) {
-                let (difference, size) = (block.difference[i], block.size[i]);
-                let allowed = if size.is_finite() { atol + rtol * size } else { 0.0 };
-                *is_off |= difference > allowed || difference == f64::INFINITY;
-                if difference > largest {
-                    (largest, self.largest[cell]) = (difference, Some(block.sample(start, i)));
-                }
-                if difference > 0.0 && (difference >= excess * allowed || allowed == 0.0) {
-                    self.offer(((difference / allowed).min(f64::INFINITY), block.sample(start, i)));
-                    excess = self.worst.map_or(0.0, |worst| worst.0);
-                }
-                if difference > self.max_rel * size && size > 0.0 || difference == f64::INFINITY {
-                    self.max_rel = self.max_rel.max((difference / size).min(f64::INFINITY));
+    fn add(&mut self, block: &mut Block, start: usize, is_off: &mut [bool], tolerance: Tolerance) {
+        let mut first = 0;
+        while first < is_off.len() {
+            let (cell, end) = self.cells.at(start + first);
+            let run = first..is_off.len().min(end - start);
+            let measures = [&block.difference[run.clone()], &block.size[run.clone()]];
+            let peaks =
+                judge(measures, tolerance, &mut block.excess[first..], &mut is_off[first..]);
+            self.max_rel = self.max_rel.max(peaks.relative);
+            if self.largest[cell].is_none_or(|old| peaks.difference > old.difference) {
+                let place = run.clone().find(|&i| block.difference[i] == peaks.difference);
+                self.largest[cell] = place.map(|i| block.sample(start, i));
+            }
+            let may_be_worst = |(excess, old): (f64, Sample)| {
+                (peaks.excess, peaks.difference, old.index)
+                    > (excess, old.difference, start + first)
+            };
+            if peaks.difference > 0.0 && self.worst.is_none_or(may_be_worst) {
+                for i in run.clone().filter(|&i| block.excess[i] == peaks.excess) {
+                    self.offer((peaks.excess, block.sample(start, i)));
                 }
             }
-            i = end;
+            first = run.end;
         }
     }
 
