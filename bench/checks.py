@@ -1,5 +1,6 @@
 """Times `compare` and checkpoints."""
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -22,27 +23,29 @@ def comparison(count: int = 100_000_000) -> None:
 
 
 def checkpoints(folder: Path) -> None:
-    """Runs of 25 seconds, with no checkpoint and with one of 1 GiB every ten."""
+    """Stretches of ten seconds, with no checkpoint and then with one of 1 GiB after each."""
     (folder / "decay.cl").write_text(DECAY)
     buffers = {"x": {"shape": GIB_OF_FLOATS, "type": "float"}}
     passes = [{"type": "compute_cl", "program": str(folder / "decay.cl"), "global": GIB_OF_FLOATS}]
     pipeline = loom.Pipeline({"buffers": buffers, "pipeline": passes})
 
-    def seconds(frames: int) -> float:
+    def seconds(frames: int, waits: bool = True) -> float:
         started = time.perf_counter()
         pipeline.run(frames)
-        pipeline.finish()
+        if waits:
+            pipeline.finish()
         return time.perf_counter() - started
 
     seconds(1)
     period = round(10 * 19 / seconds(19))
-    frames = 5 * period // 2
-    plain = seconds(frames)
-    pipeline.run(-pipeline.frame % period)
-    pipeline.finish()
+    plain = statistics.median(seconds(period) for _ in range(3))
+    seconds(-pipeline.frame % period)
     pipeline.keep_checkpoints(folder / "state.npz", every=period)
-    each = (seconds(frames) - plain) / 2
-    print(f"a checkpoint of 1 GiB costs {each:.2f} s, or {each / 10:.1%} of ten seconds")
+    # A run returns when its checkpoint has been downloaded; the writing falls in the next.
+    costs = [seconds(period, waits=False) / plain - 1 for _ in range(10)]
+    pipeline.finish()
+    print("a checkpoint of 1 GiB every ten seconds adds", *(f"{cost:.1%}" for cost in costs))
+    print(f"the median is {statistics.median(costs):.1%}")
 
 
 if __name__ == "__main__":

@@ -121,6 +121,19 @@ def test_numpy_reads_a_checkpoint_and_writes_a_reference(counter, tmp_path):
         p.resume(path)
 
 
+def test_a_checkpoint_of_several_pieces_is_whole(tmp_path):
+    (tmp_path / "k.cl").write_text("kernel void f(global int *x) { x[get_global_id(0)] += 1; }")
+    n = 20_000_003
+    passes = [{"type": "compute_cl", "program": "k.cl", "global": n}]
+    description = {"buffers": {"x": {"shape": n, "type": "int"}}, "pipeline": passes}
+    p = loom.Pipeline(description, base_dir=tmp_path)
+    p["x"] = np.arange(n)
+    p.run(1)
+    p.checkpoint(tmp_path / "c.npz")
+    with np.load(tmp_path / "c.npz") as stored:
+        assert np.array_equal(stored["x"], np.arange(n) + 1)
+
+
 def test_an_interrupt_leaves_a_whole_frame_and_its_checkpoint(counter, tmp_path):
     p = counter()
     p.keep_checkpoints(tmp_path / "c.npz")

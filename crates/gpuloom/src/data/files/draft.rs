@@ -2,8 +2,10 @@
 
 use parking_lot::Mutex;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+
+const PIECE_BYTES: usize = 32 << 20;
 
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
@@ -38,10 +40,45 @@ impl Draft {
         Ok(Draft { _listed: Listed(file.path().into()), file, target })
     }
 
+    pub fn writer(&self) -> BufWriter<Piecewise<'_>> {
+        BufWriter::new(Piecewise { file: self.file.as_file(), cached: 0 })
+    }
+
     pub fn publish(self) -> io::Result<()> {
         self.file.as_file().sync_data()?;
         self.file.persist(self.target)?;
         Ok(())
+    }
+}
+
+/// Sends a large file to the disk a piece at a time. Filling the system's cache with all of it takes
+/// four times the CPU time, from a run that goes on meanwhile.
+pub(super) struct Piecewise<'a> {
+    file: &'a File,
+    cached: usize,
+}
+
+impl Write for Piecewise<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.cached == PIECE_BYTES {
+            self.file.sync_data()?;
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(self.file, 0, None, rustix::fs::Advice::DontNeed);
+            self.cached = 0;
+        }
+        let written = self.file.write(&bytes[..bytes.len().min(PIECE_BYTES - self.cached)])?;
+        self.cached += written;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Seek for Piecewise<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
     }
 }
 

@@ -17,7 +17,7 @@ use draft::Draft;
 use image::ImageFormat;
 use recorder::Film;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 #[derive(Clone, Copy)]
@@ -173,7 +173,7 @@ pub fn write_whole(
 ) -> Result<()> {
     let path = path.as_ref();
     let written = Draft::beside(path).and_then(|draft| {
-        let mut out = BufWriter::new(draft.file.as_file());
+        let mut out = draft.writer();
         contents(&mut out).and_then(|()| out.flush())?;
         drop(out);
         draft.publish()

@@ -6,7 +6,7 @@ use crate::data::Array;
 use crate::error::{Error, Result};
 use indexmap::IndexMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, Write};
 use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
@@ -41,7 +41,7 @@ pub fn write_npz<'a>(
     arrays: impl IntoIterator<Item = (&'a str, &'a Array)>,
 ) -> Result<()> {
     let write = |draft: Draft| {
-        let mut archive = ZipWriter::new(BufWriter::new(draft.file.as_file()));
+        let mut archive = ZipWriter::new(draft.writer());
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         for (name, array) in arrays {
             archive.start_file(
