@@ -46,9 +46,9 @@ fn texel_type(image: ImageKind, dtype: &DType, shape: &Shape) -> Result<DType, M
 }
 
 fn texel_of(image: ImageKind, host: Scalar) -> Texel {
-    image.texel.unwrap_or(match (host.kind(), host.size()) {
-        ('i', 4..) => Texel::Signed,
-        ('u', 4..) => Texel::Unsigned,
+    image.texel.unwrap_or(match host.kind() {
+        'i' => Texel::Signed,
+        'u' => Texel::Unsigned,
         _ => Texel::Float,
     })
 }

@@ -79,7 +79,7 @@ pub(crate) enum ParamKind {
 pub(crate) struct ImageKind {
     /// 2 or 3.
     pub axes: usize,
-    /// `None` if the kernel only asks for the image's size.
+    /// `None` if the kernel only asks for the image's size or format.
     pub texel: Option<Texel>,
 }
 

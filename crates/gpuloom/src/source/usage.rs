@@ -152,12 +152,7 @@ impl<'a> Usage<'a> {
                         _ if source.text(at - 1) == "*" => {
                             self.indexed(function, param, at - 1..at + 1)
                         }
-                        _ => self.passed(
-                            &function.params[param],
-                            at,
-                            enclosing.last().copied(),
-                            depth,
-                        ),
+                        _ => self.passed(&function.params[param], at, &enclosing, depth),
                     };
                     access = access.or(mention);
                 }
@@ -211,13 +206,19 @@ impl<'a> Usage<'a> {
         &mut self,
         pointer: &Variable,
         at: usize,
-        enclosing: Option<(usize, usize)>,
+        enclosing: &[(usize, usize)],
         depth: usize,
     ) -> Access {
         let source = self.source;
-        let starts_argument = matches!(source.text(at - 1), "(" | ",");
-        let Some((open, position)) = enclosing.filter(|_| starts_argument) else { return ANYTHING };
-        if source.text(open) != "(" || !matches!(source.text(at + 1), "," | ")" | "+") {
+        let starts_argument = |at: usize| matches!(source.text(at - 1), "(" | ",");
+        // Macros put their arguments in brackets.
+        let is_wrapped = |n: &usize| {
+            (source.text(at - n), source.text(at + n)) == ("(", ")") && starts_argument(at - n)
+        };
+        let wraps = (1..).take_while(is_wrapped).count();
+        let call = enclosing.iter().rev().nth(wraps).filter(|_| starts_argument(at - wraps));
+        let Some(&(open, position)) = call else { return ANYTHING };
+        if source.text(open) != "(" || !matches!(source.text(at + wraps + 1), "," | ")" | "+") {
             return ANYTHING;
         }
         let callee = source.text(open - 1);

@@ -114,3 +114,22 @@ fn a_named_buffer_is_an_image_and_a_pointer_in_turn() {
     ws.launch("twice", 6, args![]).unwrap();
     assert_eq!(contents::<u8>(&mut ws, "labels"), [0, 2, 4, 20, 22, 0]);
 }
+
+#[test]
+fn an_image_has_its_format_through_a_macro_and_when_it_is_only_asked_about() {
+    let task = ParallelTask::new(
+        "#define FIRST(read, image) read(((image)), (int2)(0, 0)).x
+        kernel void k(image2d_t labels, image2d_t grey, image2d_t whole, image2d_t unread, global float *out) {
+            out[0] = FIRST(read_imageui, labels);
+            out[1] = FIRST(read_imagef, grey);
+            out[2] = FIRST(read_imagef, whole);
+            out[3] = get_image_channel_data_type(unread) == CLK_UNSIGNED_INT8;
+        }",
+    )
+    .unwrap();
+    let bytes = || ArrayView::new(&[255u8; 4], (1, 1, 4)).unwrap();
+    let whole = ArrayView::new(&[7i32; 4], (1, 1, 4)).unwrap();
+    let out: Vec<f32> =
+        task.execute(1, args![bytes(), bytes(), whole, bytes(), OutputBuffer::new(4)]).unwrap();
+    assert_eq!(out, [255.0, 1.0, 7.0, 1.0]);
+}
