@@ -50,7 +50,9 @@ impl TextFile {
 }
 
 fn normalize(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    // To a compiler a NUL is a blank, but a driver ends the source there.
+    text.replace('\0', " ")
 }
 
 /// A range of bytes in a [`TextFile`].

@@ -149,3 +149,9 @@ fn flags_reach_the_compiler() {
         &["can't read `absent.cl`"],
     );
 }
+
+#[test]
+fn a_stray_nul_does_not_end_the_source() {
+    let source = "// pasted\0\nkernel void k(global int *x) { x[0] =\0 7; }";
+    assert_eq!(first_int(source), 7);
+}
