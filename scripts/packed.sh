@@ -18,5 +18,6 @@ test)
     exit $status
     ;;
 bench) python3 bench/run.py --rust bin/speed "${@:2}" ;;
-*) echo "usage: ./run test [DEVICE] | ./run bench [ROW]" >&2 && exit 2 ;;
+conformance) python3 scripts/conformance.py "${@:2}" ;;
+*) echo "usage: ./run test [DEVICE] | ./run bench [ROW] | ./run conformance PIGLIT [PART]" >&2 && exit 2 ;;
 esac
