@@ -185,6 +185,10 @@ impl Device {
         matches!(self, Device::OpenCl(device) if device.is_oclgrind())
     }
 
+    pub fn vector_bytes(self) -> usize {
+        self.opencl().map_or(4, opencl::Device::vector_bytes)
+    }
+
     pub fn is_cpu(self) -> bool {
         matches!(self, Device::OpenCl(device) if device.is_cpu)
     }

@@ -225,6 +225,10 @@ impl Engine {
         self.links.device.is_cpu()
     }
 
+    pub fn vector_bytes(&self) -> usize {
+        self.links.device.vector_bytes()
+    }
+
     pub fn has_f64_tensor_cores(&self) -> bool {
         matches!(self.links.device, Device::Cuda(gpu) if gpu.has_f64_tensor_cores)
     }

@@ -61,7 +61,7 @@ impl Runner<'_> {
         let read = Read::new(&source.clone().after(&preamble), &toolchain)?;
         self.check_mentions(&read, config)?;
         let style = self.style(lane)?;
-        let is_cpu = style == Style::Cpu;
+        let is_cpu = style.is_cpu();
         let (name, group_items) = (config.name().to_owned(), if is_cpu { 1 } else { GROUP_ITEMS });
         if !read.has_attributes() {
             let macros: String = operators
@@ -140,11 +140,12 @@ impl Runner<'_> {
 
     fn style(&mut self, lane: usize) -> Result<Style> {
         let engine = &mut self.workspace.lanes()[lane];
+        let cpu = Style::Cpu { vector_bytes: engine.vector_bytes() };
         match std::env::var("GPULOOM_RUNNER").as_deref().unwrap_or("auto") {
-            "auto" if engine.is_cpu() => Ok(Style::Cpu),
+            "auto" if engine.is_cpu() => Ok(cpu),
             "auto" if engine.has_f64_tensor_cores() => Ok(Style::TensorCores),
             word => {
-                let styles = [("auto", Style::Gpu), ("gpu", Style::Gpu), ("cpu", Style::Cpu)];
+                let styles = [("auto", Style::Gpu), ("gpu", Style::Gpu), ("cpu", cpu)];
                 choose("`GPULOOM_RUNNER` can't be", word, &styles)
             }
         }

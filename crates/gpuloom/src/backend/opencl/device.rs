@@ -124,6 +124,11 @@ impl Device {
         if self.is_gpu { units * 64.0 * megahertz } else { units * 8.0 * 3000.0 }
     }
 
+    /// Of one register; a power of two.
+    pub fn vector_bytes(&self) -> usize {
+        4 * self.ask::<u32>(cl::CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT).next_power_of_two() as usize
+    }
+
     pub fn is_oclgrind(&self) -> bool {
         self.platform == "Oclgrind"
     }

@@ -4,7 +4,7 @@ use super::emit::{self, Callees, Writer};
 use super::parser::Unit;
 use super::split::{Counting, Due, Life, Plan, Trips, Work};
 use super::syntax::{Expression, Statement};
-use super::{Style, Target, matmul};
+use super::{Target, matmul};
 use crate::error::Result;
 use crate::source::lexer;
 use crate::source::mapped::MappedText;
@@ -298,7 +298,7 @@ impl Kernels<'_> {
             writer.enclosed("gpuloom_end = min(gpuloom_end, (long)(", guard, "));\n")
         });
         writer.own(&format!("const long gpuloom_count = ({sign}(gpuloom_end - gpuloom_first) + gpuloom_step - 1) / gpuloom_step;\n"));
-        writer.own(each_share("gpuloom_count", self.target.style == Style::Cpu).as_str());
+        writer.own(each_share("gpuloom_count", self.target.style.is_cpu()).as_str());
         writer.declarator(counting.index, true);
         writer.own(&format!(" = gpuloom_first {sign} gpuloom_n * gpuloom_step;\n"));
         writer.body(body);

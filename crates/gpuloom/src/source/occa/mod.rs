@@ -43,11 +43,17 @@ pub(crate) struct Target<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
     /// Each work-group is one work-item, which takes a stretch of a loop.
-    Cpu,
+    Cpu { vector_bytes: usize },
     /// Work-items take turns.
     Gpu,
     /// A GPU whose float64 products can use `mma.m16n8k4`.
     TensorCores,
+}
+
+impl Style {
+    pub fn is_cpu(self) -> bool {
+        matches!(self, Style::Cpu { .. })
+    }
 }
 
 type Named = (String, Option<Span>);

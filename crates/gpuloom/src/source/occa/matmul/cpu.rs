@@ -3,22 +3,21 @@
 use super::{Shape, sum_type};
 use std::fmt::Write;
 
-/// Vectors of sums that are kept in registers.
-const SUMS: usize = 24;
-const VECTOR_BYTES: usize = 64;
-
 impl Shape<'_> {
     /// Vectors run along the rows, and a block of them serves several elements at once.
-    pub fn in_vectors(&self) -> String {
-        let lanes = (VECTOR_BYTES / self.sum.size()).min(1 << self.rows.ilog2());
+    pub fn in_vectors(&self, vector_bytes: usize) -> String {
+        // The sums, and a block of the operator's vectors, stay in registers: AVX-512 has 32, others may have 16.
+        let (most_sums, longest_block) = if vector_bytes >= 64 { (24, 4) } else { (12, 3) };
+        let lanes = (vector_bytes.clamp(16, 64) / self.sum.size()).min(1 << self.rows.ilog2());
         // The last vector overlaps the one before, so both are in one block, which loads before it stores.
         let starts: Vec<usize> = (0..self.rows.div_ceil(lanes))
             .map(|index| (index * lanes).min(self.rows - lanes))
             .collect();
         let mut blocks: Vec<&[usize]> =
-            starts.rchunks(starts.len().div_ceil(starts.len().div_ceil(4))).collect();
+            starts.rchunks(starts.len().div_ceil(starts.len().div_ceil(longest_block))).collect();
         blocks.reverse();
-        let at_once = (SUMS / blocks.iter().map(|block| block.len()).max().unwrap_or(1)).min(8);
+        let at_once =
+            (most_sums / blocks.iter().map(|block| block.len()).max().unwrap_or(1)).min(8);
         let elements = |count: usize| {
             let all =
                 (0..self.products.len()).flat_map(|n| blocks.iter().map(move |block| (n, block)));

@@ -196,7 +196,7 @@ pub(super) fn write(writer: &mut Writer, products: &[Product], style: Style) {
         sum: sum_type(first.operator.scalar, first.input.1),
     };
     let text = match style {
-        Style::Cpu => Some(shape.in_vectors()),
+        Style::Cpu { vector_bytes } => Some(shape.in_vectors(vector_bytes)),
         Style::Gpu => shape.in_tiles(),
         Style::TensorCores => shape.on_tensor_cores().or_else(|| shape.in_tiles()),
     };
