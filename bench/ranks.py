@@ -45,6 +45,10 @@ def mandelbrot(side: int) -> None:
     seconds = median_time(lambda: split.execute(grid, args), 5)
     chunks = sum(share["chunks"] for share in split.report)
     say(f"{side}²: {seconds:.3g} s in {chunks} chunks; {ideal / seconds:.3f} of the ranks' sum")
+    started = time.thread_time()
+    split.execute(grid, args)
+    served = max(1, sum(share["chunks"] for share in split.report if share["rank"] > 0))
+    say(f"  rank 0's CPU time for another's chunk: {(time.thread_time() - started) / served:.2g} s")
 
 
 def costs(size: int = 1 << 26) -> None:
