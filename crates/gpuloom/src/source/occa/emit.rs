@@ -2,7 +2,7 @@
 
 use super::effects::{infer_spaces, space_of};
 use super::parser::Unit;
-use super::split::{Life, Plan};
+use super::plan::{Life, Plan};
 use super::syntax::{Function, Piece, Statement, Variable, after_bracket, arguments, separated};
 use crate::error::Result;
 use crate::source::Space;

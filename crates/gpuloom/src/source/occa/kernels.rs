@@ -1,8 +1,9 @@
 //! Writes the kernels of a plan, and the order in which to launch them.
 
+use super::counting::{Counting, Trips};
 use super::emit::{self, Callees, Writer};
 use super::parser::Unit;
-use super::split::{Counting, Due, Life, Plan, Trips, Work};
+use super::plan::{Due, Life, Plan, Work};
 use super::syntax::{Expression, Statement};
 use super::{Target, matmul};
 use crate::error::Result;

@@ -6,20 +6,22 @@
 //! it is launched again. The code around the `@outer` loops is treated in the same way. Code that
 //! only names things, as most does, is repeated in each region instead, and needs no control kernel.
 
+mod counting;
 mod dependence;
 mod effects;
 mod emit;
 mod kernels;
 mod matmul;
 mod parser;
+mod plan;
 mod split;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use counting::Slots;
 pub(crate) use kernels::{GROUP_ITEMS, Spread, Turn};
 pub(crate) use matmul::Operator;
-pub(crate) use split::Slots;
 
 use super::lexer::{Kind, Lexer};
 use super::mapped::MappedText;
@@ -143,7 +145,7 @@ impl Read {
         let unit = self.unit(target)?;
         let mut kernel = unit.kernel(target.kernel)?;
         effects::infer_spaces(&mut kernel);
-        let plan = split::unsplit(kernel);
+        let plan = plan::unsplit(kernel);
         Ok(InOrder {
             name: self.name.clone(),
             text: kernels::write(&unit, &plan, target, &self.pragmas())?.text,

@@ -1,163 +1,18 @@
 //! Finds the regions of a kernel, the order in which they are due, and what each variable needs.
 
-use super::effects::{self, mentions};
+use super::counting::Counting;
+use super::effects;
 use super::matmul::{self, Product};
 use super::parser::Unit;
-use super::syntax::{Expression, Function, Loop, Mark, Piece, Statement, Variable, outside};
+use super::plan::{Due, Level, Life, Plan, Region, Work, unsplit};
+use super::syntax::{Expression, Function, Loop, Mark, Piece, Statement, Variable};
 use super::{Target, dependence};
 use crate::error::Result;
 use crate::source::Space;
-use crate::source::expression::evaluate;
 
 const MOST_SLOTS: usize = 1 << 26;
 /// So few take less time in order than a launch does.
 const FEW_ROUNDS: usize = 64;
-/// Of the text of a bound whose constants are spelt out.
-const LONGEST_BOUND: usize = 4096;
-
-/// How a variable gets from one launch to the next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Life {
-    /// It doesn't have to.
-    Local,
-    /// Its initialiser gives the same again.
-    Repeated,
-    /// In the frame of this level.
-    Kept(usize),
-    /// An array, which may be large, so that it is used where it lies: beside this level's frame.
-    Stored(usize),
-}
-
-/// A loop that counts: `index` goes from `first`, by `step`, for as long as it is short of `bound`.
-#[derive(Debug, Clone)]
-pub(super) struct Counting {
-    pub index: usize,
-    pub bound: Expression,
-    pub is_inclusive: bool,
-    pub is_rising: bool,
-    /// Its size; empty for one.
-    pub step: Expression,
-}
-
-/// The values of an `@outer` loop's index.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Slots {
-    pub first: i64,
-    pub step: i64,
-    pub count: usize,
-}
-
-/// A counting loop's first value, bound and signed step, as arithmetic on scalar parameters.
-#[derive(Debug, Clone)]
-pub(crate) struct Trips([String; 3]);
-
-impl Trips {
-    pub fn slots(&self, scalar: &dyn Fn(&str) -> Option<i128>) -> Option<Slots> {
-        let [first, bound, step] =
-            self.0.each_ref().map(|text| i64::try_from(evaluate(text, scalar).ok()?).ok());
-        let (first, bound, step) = (first?, bound?, step.filter(|&step| step != 0)?);
-        let distance = u64::try_from(bound.checked_sub(first)? * step.signum()).unwrap_or(0);
-        Some(Slots { first, step, count: distance.div_ceil(step.unsigned_abs()).try_into().ok()? })
-    }
-}
-
-pub(super) enum Work {
-    /// With its level.
-    Outer(usize),
-    /// With a lower bound that the body itself tests for.
-    Inner(Counting, Statement, Option<Expression>),
-    Products(Vec<Product>),
-}
-
-pub(super) struct Region {
-    pub work: Work,
-    pub level: usize,
-    /// The variables of all levels that are in scope there.
-    pub scope: Vec<usize>,
-}
-
-pub(super) enum Due {
-    Region(usize),
-    /// The regions within a loop, in order. Without `Trips` the device has to be asked when it ends.
-    Loop(Option<Trips>, Vec<Due>),
-}
-
-/// The kernel's body, which is level 0, or an `@outer` loop's.
-pub(super) struct Level {
-    pub body: Statement,
-    pub due: Vec<Due>,
-    pub needs_control: bool,
-    /// Its region in level 0, its index, and that one's values.
-    pub outer: Option<(usize, usize, Slots)>,
-    pub variables: Vec<usize>,
-}
-
-pub(super) struct Plan {
-    pub function: Function,
-    pub levels: Vec<Level>,
-    pub regions: Vec<Region>,
-    pub lives: Vec<Life>,
-    pub notes: Vec<String>,
-}
-
-impl Plan {
-    pub fn slots(&self) -> Vec<Slots> {
-        self.levels.iter().filter_map(|level| Some(level.outer?.2)).collect()
-    }
-
-    /// The value of an expression of constants.
-    pub fn constant(&self, pieces: &[Piece]) -> Option<i128> {
-        evaluate(
-            &self.arithmetic(
-                pieces,
-                &effects::changes(&self.function.body, &self.function.variables),
-                0,
-            )?,
-            &|_| None,
-        )
-        .ok()
-    }
-
-    /// The expression with the values of its integer constants in place of their names.
-    fn arithmetic(&self, pieces: &[Piece], changes: &[bool], depth: usize) -> Option<String> {
-        let mut text = String::new();
-        for piece in pieces {
-            text += &match (
-                piece,
-                piece.variable().map(|index| (&self.function.variables[index], changes[index])),
-            ) {
-                (Piece::Token(token), _) => format!(" {}", token.text),
-                (_, Some((variable, false))) if variable.is_integer() && variable.is_param => {
-                    format!(" {}", variable.name.text)
-                }
-                (_, Some((variable, false))) if variable.is_integer() && depth < 16 => {
-                    format!(" ({})", self.arithmetic(variable.value.as_ref()?, changes, depth + 1)?)
-                }
-                _ => return None,
-            };
-            (text.len() < LONGEST_BOUND).then_some(())?;
-        }
-        Some(text)
-    }
-}
-
-/// All of the kernel as level 0, with no regions.
-pub(super) fn unsplit(function: Function) -> Plan {
-    let level = Level {
-        body: function.body.clone(),
-        due: Vec::new(),
-        needs_control: true,
-        outer: None,
-        variables: Vec::new(),
-    };
-    Plan {
-        lives: vec![Life::Local; function.variables.len()],
-        function,
-        levels: vec![level],
-        regions: Vec::new(),
-        notes: Vec::new(),
-    }
-}
 
 /// Moves the arrays that the rounds of `@inner` loops may share into global memory.
 fn store_shared_arrays(function: &mut Function) {
@@ -331,7 +186,8 @@ impl Splitter<'_> {
             Statement::For(each) if self.is_spread(each, level) => Vec::new(),
             Statement::For(each) => {
                 self.statement(&mut each.start, level)?;
-                let trips = self.counting(each).and_then(|counting| self.trips(&counting));
+                let trips = Counting::of(each, &self.plan.function.variables)
+                    .and_then(|counting| self.plan.trips(&counting, &self.changes));
                 let due = self.loop_body(&mut each.body, level, trips.is_none())?;
                 looped(trips, due)
             }
@@ -426,8 +282,7 @@ impl Splitter<'_> {
                     .map(|product| Work::Products(vec![product])));
             }
         };
-        let counting = match self
-            .counting(each)
+        let counting = match Counting::of(each, &self.plan.function.variables)
             .ok_or("it doesn't count in the plain way".into())
             .and_then(|c| {
                 dependence::check(
@@ -453,7 +308,8 @@ impl Splitter<'_> {
             return Ok(Some(Work::Inner(counting, each.body.clone(), guard)));
         }
         let slots = self
-            .trips(&counting)
+            .plan
+            .trips(&counting, &self.changes)
             .and_then(|trips| trips.slots(&|_| None))
             .filter(|slots| slots.count <= MOST_SLOTS);
         let slots = slots.ok_or_else(|| {
@@ -472,76 +328,10 @@ impl Splitter<'_> {
         Ok(Some(Work::Outer(self.plan.levels.len() - 1)))
     }
 
-    fn counting(&self, each: &Loop) -> Option<Counting> {
-        let variables = &self.plan.function.variables;
-        let Statement::Declare(declared) = &each.start else { return None };
-        let (&[index], is) =
-            (&declared[..], |piece: &Piece, index| piece.variable() == Some(index))
-        else {
-            return None;
-        };
-        let (is_rising, step) = match &each.step[..] {
-            [a, b] if is(a, index) || is(b, index) => (a.is("++") || b.is("++"), Vec::new()),
-            [a, sign, step @ ..]
-                if is(a, index) && (sign.is("+=") || sign.is("-=")) && is_term(step) =>
-            {
-                (sign.is("+="), step.to_vec())
-            }
-            _ => return None,
-        };
-        let (short, reaches) =
-            if is_rising { (["<", ">"], ["<=", ">="]) } else { ([">", "<"], [">=", "<="]) };
-        let (side, sign, bound) = match &each.condition[..] {
-            [a, sign, bound @ ..] if is(a, index) => (0, sign, bound),
-            [bound @ .., sign, b] if is(b, index) => (1, sign, bound),
-            _ => return None,
-        };
-        let changes = effects::changes(&each.body, variables);
-        let is_steady = |pieces: &[Piece]| {
-            let is_whole = |mention: &effects::Mention| {
-                variables[mention.variable].scalar.is_some_and(|scalar| !scalar.is_float())
-            };
-            mentions(pieces).all(|mention| {
-                mention.variable != index
-                    && !changes[mention.variable]
-                    && (is_whole(&mention) || pieces.len() > 1)
-            }) && !effects::has_effects(pieces, variables)
-        };
-        let is_plain = variables[index].is_integer()
-            && !changes[index]
-            && is_term(bound)
-            && (sign.is(short[side]) || sign.is(reaches[side]));
-        let are_steady =
-            [bound, &step, variables[index].value.as_ref()?].into_iter().all(is_steady);
-        (is_plain && are_steady).then(|| Counting {
-            index,
-            bound: bound.to_vec(),
-            is_inclusive: sign.is(reaches[side]),
-            is_rising,
-            step,
-        })
-    }
-
-    fn trips(&self, counting: &Counting) -> Option<Trips> {
-        let text = |pieces| self.plan.arithmetic(pieces, &self.changes, 0);
-        let (first, bound) = (
-            text(self.plan.function.variables[counting.index].value.as_ref()?)?,
-            text(&counting.bound)?,
-        );
-        let (sign, step) = (
-            if counting.is_rising { 1 } else { -1 },
-            if counting.step.is_empty() { "1".into() } else { text(&counting.step)? },
-        );
-        Some(Trips([
-            first,
-            format!("({bound}) + ({})", sign * i32::from(counting.is_inclusive)),
-            format!("({sign}) * ({step})"),
-        ]))
-    }
-
     /// The number of its rounds, if that is a constant.
     fn rounds(&self, each: &Loop) -> Option<usize> {
-        Some(self.trips(&self.counting(each)?)?.slots(&|_| None)?.count)
+        let counting = Counting::of(each, &self.plan.function.variables)?;
+        Some(self.plan.trips(&counting, &self.changes)?.slots(&|_| None)?.count)
     }
 
     /// Whether a marked loop within an `@outer` one is the one to spread over the device.
@@ -602,11 +392,4 @@ impl Splitter<'_> {
             && is_limit)
             .then(|| limit.to_vec())
     }
-}
-
-/// Whether it binds more tightly than a comparison.
-fn is_term(pieces: &[Piece]) -> bool {
-    let looser = ["<", ">", "<=", ">=", "==", "!=", "&", "|", "^", "&&", "||", "?", ","];
-    !pieces.is_empty()
-        && !outside(pieces, Piece::is).any(|at| looser.iter().any(|sign| pieces[at].is(sign)))
 }
