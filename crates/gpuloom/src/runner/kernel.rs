@@ -140,15 +140,13 @@ impl Runner<'_> {
 
     fn style(&mut self, lane: usize) -> Result<Style> {
         let engine = &mut self.workspace.lanes()[lane];
-        let cpu = Style::Cpu { vector_bytes: engine.vector_bytes() };
-        match std::env::var("GPULOOM_RUNNER").as_deref().unwrap_or("auto") {
-            "auto" if engine.is_cpu() => Ok(cpu),
-            "auto" if engine.has_f64_tensor_cores() => Ok(Style::TensorCores),
-            word => {
-                let styles = [("auto", Style::Gpu), ("gpu", Style::Gpu), ("cpu", cpu)];
-                choose("`GPULOOM_RUNNER` can't be", word, &styles)
-            }
-        }
+        let word = std::env::var("GPULOOM_RUNNER").unwrap_or_else(|_| "auto".into());
+        let is_cpu = [("auto", engine.is_cpu()), ("gpu", false), ("cpu", true)];
+        Ok(match choose("`GPULOOM_RUNNER` can't be", &word, &is_cpu)? {
+            true => Style::Cpu { vector_bytes: engine.vector_bytes() },
+            false if word == "auto" && engine.has_f64_tensor_cores() => Style::TensorCores,
+            false => Style::Gpu,
+        })
     }
 
     fn preamble(&self, config: &KernelConfig, count: usize) -> String {
