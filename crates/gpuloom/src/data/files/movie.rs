@@ -7,7 +7,7 @@ use image::codecs::gif::{GifEncoder, Repeat};
 use image::{Delay, DynamicImage, Frame, RgbImage};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
 
 /// The shortest delay that browsers honour.
@@ -23,7 +23,7 @@ pub(super) fn write_gif(
     (width, height): (u32, u32),
     frames: Frames,
 ) -> io::Result<()> {
-    let mut out = BufWriter::new(draft.file.as_file());
+    let mut out = draft.writer();
     let mut encoder = GifEncoder::new_with_speed(&mut out, GIF_SPEED);
     encoder.set_repeat(Repeat::Infinite).map_err(io::Error::other)?;
     for frame in frames {
