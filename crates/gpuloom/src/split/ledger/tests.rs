@@ -2,11 +2,19 @@ use super::*;
 use crate::testing::seeded;
 use proptest::prelude::*;
 
-/// Runs devices of these speeds, with two chunks under way each, on rows whose cost rises and falls as
-/// a fractal's does. Returns the time as a multiple of the least possible, and how often each row came.
-fn simulate(total: usize, speeds: &[f64], fails_at: Option<f64>) -> (f64, Vec<u32>) {
-    let cost =
-        |row: usize| 0.001 + (1.0 - (4.0 * (row as f64 / total as f64 - 0.5)).powi(2)).max(0.0);
+/// A row's cost by its distance from the middle: rising gently, or at once as a fractal's does.
+const LOADS: [fn(f64) -> f64; 2] =
+    [|x| 0.02 + (-(8.0 * x).powi(2)).exp(), |x| 0.001 + (1.0 - (4.0 * x).powi(2)).max(0.0)];
+
+/// Runs devices of these speeds, with two chunks under way each.
+/// Returns the time as a multiple of the least possible, and how often each row came.
+fn simulate(
+    load: fn(f64) -> f64,
+    total: usize,
+    speeds: &[f64],
+    fails_at: Option<f64>,
+) -> (f64, Vec<u32>) {
+    let cost = |row: usize| load(row as f64 / total as f64 - 0.5);
     let ideal = (0..total).map(cost).sum::<f64>() / speeds.iter().sum::<f64>();
     let mut ledger = Ledger::new(total, 1, speeds.iter().map(|_| 1.0));
     let (mut running, mut now) = (vec![VecDeque::<(f64, f64)>::new(); speeds.len()], 0.0);
@@ -60,13 +68,19 @@ proptest! {
         speeds in prop::collection::vec(1.0..30.0, 2..6),
         fails_at in 0.0..1.2,
     ) {
-        prop_assert!(simulate(total, &speeds, Some(fails_at)).1.iter().all(|&count| count == 1));
+        for load in LOADS {
+            let counts = simulate(load, total, &speeds, Some(fails_at)).1;
+            prop_assert!(counts.iter().all(|&count| count == 1));
+        }
     }
 
     #[test]
-    fn devices_end_together_on_an_uneven_load(speeds in prop::collection::vec(1e3..4e3, 2..9)) {
-        let time = simulate(8192, &speeds, None).0;
-        prop_assert!(time < 1.0 / 0.97, "{}", time);
+    fn devices_end_together_on_an_uneven_load(speeds in prop::collection::vec(1.0..4.0, 2..9)) {
+        for (load, scale) in LOADS.into_iter().flat_map(|load| [(load, 1.0), (load, 1e3)]) {
+            let speeds = Vec::from_iter(speeds.iter().map(|speed| speed * scale));
+            let time = simulate(load, 8192, &speeds, None).0;
+            prop_assert!(time < 1.0 / 0.97, "{}", time);
+        }
     }
 }
 
@@ -74,7 +88,10 @@ proptest! {
 fn a_far_slower_device_holds_up_nothing() {
     for speeds in [[800.0, 1.0], [1.0, 800.0], [1.0, 1e6], [1.0, 40.0]] {
         let alone = (speeds[0] + speeds[1]) / f64::max(speeds[0], speeds[1]);
-        let time = simulate(8192, &speeds, None).0 / alone;
-        assert!(time < 1.03, "{speeds:?}: {time} times the faster one's alone");
+        let time = LOADS.map(|load| simulate(load, 8192, &speeds, None).0 / alone);
+        assert!(
+            time.iter().all(|&time| time < 1.03),
+            "{speeds:?}: {time:?} times the faster one's alone"
+        );
     }
 }
