@@ -23,7 +23,7 @@ class Triangle:
         self._mode_degrees = [(i, j) for _, i, j in lattice]
 
         # Evenly spaced nodes interpolate badly, so the lattice is stretched to Lobatto's points.
-        lobatto = np.r_[-1, Legendre.basis(degree).deriv().roots(), 1]
+        lobatto = np.r_[-1, Legendre.basis(degree).deriv().roots().real, 1]
         stretched = (1 + lobatto[np.array(lattice)]) / 2
         self.nodes: Floats = stretched + (1 - stretched.sum(axis=1, keepdims=True)) / 3
         first_face = np.array([(degree - i, i, 0) for i in steps])

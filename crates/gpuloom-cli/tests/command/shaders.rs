@@ -54,7 +54,13 @@ fn fragment_shaders_mean_the_same_as_compute_shaders() {
         0,
         &[],
     );
-    assert_eq!(plan.matches("37 x 18, as a compute shader").count(), 3, "{plan}");
+    // Only some drivers take a bias in a compute shader.
+    for name in ["toy", "old", "two"] {
+        assert!(
+            plan.contains(&format!("{name}.frag on OpenGL, 37 x 18, as a compute shader")),
+            "{plan}"
+        );
+    }
     assert!(
         plan.contains("because it uses `dFdx`") && plan.contains("barrier for sampling"),
         "{plan}"

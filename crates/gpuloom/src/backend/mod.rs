@@ -93,6 +93,17 @@ pub trait Backend: Send + Sync {
     /// device's clock since the first began.
     fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>>;
 
+    /// Queues one command between two stamps, on any queue.
+    fn submit_stamped(
+        &self,
+        command: &Command,
+        memories: &dyn Memories,
+    ) -> Result<[Box<dyn Fence>; 2]> {
+        let start = self.stamp()?;
+        self.submit(std::slice::from_ref(command), memories, false)?;
+        Ok([start, self.stamp()?])
+    }
+
     /// Makes a buffer of the OpenGL context that is current known to this driver.
     fn share_gl_buffer(&self, _name: u32) -> Result<GlShare> {
         Err(Error::device("the driver shares nothing with OpenGL"))

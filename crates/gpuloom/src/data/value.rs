@@ -63,7 +63,7 @@ impl Value {
         value.to_string()
     }
 
-    pub(super) fn decode(bytes: &[u8], dtype: &DType, swapped: bool) -> Value {
+    pub(crate) fn decode(bytes: &[u8], dtype: &DType, swapped: bool) -> Value {
         let list = |inner: &DType, count| {
             let item = |i| Value::decode(&bytes[i * inner.size()..], inner, swapped);
             Value::List((0..count).map(item).collect())

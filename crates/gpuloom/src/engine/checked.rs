@@ -60,10 +60,12 @@ impl Checked<'_> {
             pass.accesses().into_iter().filter(|access| access.may_write).collect();
         let subjects = written.iter().map(|access| self.subject(link, access));
         let subjects = subjects.collect::<Result<Vec<_>>>()?;
+        // After a fault in the pass, even loading the scan fails.
+        let findings = self
+            .scan(link, &subjects)
+            .map_err(|error| link.timeline.finish().err().unwrap_or(error))?;
         let mut faults = Faults::default();
-        for ((access, subject), finding) in
-            written.iter().zip(&subjects).zip(self.scan(link, &subjects)?)
-        {
+        for ((access, subject), finding) in written.iter().zip(&subjects).zip(findings) {
             if let Some(what) = self.describe(access, subject, &finding) {
                 let noun = if access.param.is_some() { "kernel" } else { "pass" };
                 let error = Error::finding(format!(

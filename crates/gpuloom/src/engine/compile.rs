@@ -102,16 +102,16 @@ impl<'a> KernelInfo<'a> {
 
 #[derive(Clone)]
 pub(crate) struct Toolchain {
-    device: Device,
+    pub(super) device: Device,
     cache: Cache,
     /// Whether kernels keep their lines, for the tools that find faults.
     keeps_lines: bool,
 }
 
 /// What the compiler or the cache gave; at least one part is there.
-struct Compiled {
-    binary: Option<Vec<u8>>,
-    program: Option<opencl::Program>,
+pub(super) struct Compiled {
+    pub binary: Option<Vec<u8>>,
+    pub program: Option<opencl::Program>,
 }
 
 impl Toolchain {
@@ -201,7 +201,7 @@ impl Toolchain {
     }
 
     /// The inner error is the compiler's log.
-    fn compile(&self, unit: &Unit) -> Result<Result<Compiled, String>> {
+    pub(super) fn compile(&self, unit: &Unit) -> Result<Result<Compiled, String>> {
         let key = self.key("program", &unit.text, &unit.flags)?;
         if let binary @ Some(_) = self.cache.get(&key) {
             return Ok(Ok(Compiled { binary, program: None }));
@@ -213,11 +213,22 @@ impl Toolchain {
         }))
     }
 
+    /// Keeps what has been learnt about `unit` on this device.
+    pub(super) fn remember(&self, topic: &str, unit: &Unit, contents: &[u8]) {
+        self.key(topic, &unit.text, &unit.flags)
+            .iter()
+            .for_each(|key| self.cache.put(key, contents));
+    }
+
+    pub(super) fn recall(&self, topic: &str, unit: &Unit) -> Option<Vec<u8>> {
+        self.cache.get(&self.key(topic, &unit.text, &unit.flags).ok()?)
+    }
+
     fn key(&self, purpose: &str, text: &str, flags: &str) -> Result<Key> {
         Ok(Key::new(&[purpose, &self.device.fingerprint()?, flags, text]))
     }
 
-    fn load_into_opencl(&self, kernel: &Kernel, compiled: &mut Compiled) -> Result<()> {
+    pub(super) fn load_into_opencl(&self, kernel: &Kernel, compiled: &mut Compiled) -> Result<()> {
         let (device, Unit { text, flags, .. }) = (self.device.opencl()?, &*kernel.unit);
         let from_cache = || opencl::Program::from_binary(device, compiled.binary.as_ref()?, flags);
         let program = match compiled.program.take().or_else(from_cache) {

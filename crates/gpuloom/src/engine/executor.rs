@@ -2,10 +2,12 @@
 
 use super::Watcher;
 use super::checked::Checked;
+use super::compile::Toolchain;
 use super::interrupt::{Poll, check_for_interrupt, interrupted};
 use super::link::Links;
 use super::store::Store;
 use super::timed::execute_timed;
+use super::tuning::{Fused, Setting, Tuner};
 use crate::backend::Memories;
 use crate::data::{DType, Layout};
 use crate::error::{Error, Result};
@@ -57,6 +59,9 @@ pub(super) fn execute(
 pub(super) struct Executor<'a> {
     pub links: &'a Links,
     pub store: &'a Store,
+    pub tuner: &'a mut Tuner,
+    pub toolchain: &'a Toolchain,
+    pub fused: Fused,
     pub launches: &'a mut u64,
     /// `None` outside a loop.
     pub pace: Option<Pace<'a>>,
@@ -140,14 +145,17 @@ impl Sink for Executor<'_> {
             pace.position
                 .get_or_insert_with(|| timelines().map(|timeline| timeline.advance(0)).sum());
         }
-        let (links, store, recurs) = (self.links, self.store, self.pace.is_some());
-        let run = |commands: &[Command]| match links.tracer.is_on() {
+        let (links, store, toolchain) = (self.links, self.store, self.toolchain);
+        let run = |commands: &[Command], recurs| match links.tracer.is_on() {
             true => execute_timed(commands, links, store, resources),
-            false => execute(commands, links, store, recurs && !links.is_watched()),
+            false => execute(commands, links, store, recurs),
         };
         match links.is_watched() {
-            true => Checked { links, store, resources }.execute(batch, &run)?,
-            false => run(batch)?,
+            true => Checked { links, store, resources }.execute(batch, &|one| run(one, false))?,
+            false => {
+                let fused = self.pace.is_some().then_some(&mut self.fused);
+                self.tuner.execute(batch, Setting { links, store, toolchain, fused, run: &run })?
+            }
         }
         *self.launches +=
             batch.iter().filter(|c| matches!(c, Command::Launch(_) | Command::Shade(_))).count()

@@ -8,7 +8,7 @@ use super::pool::{DevicePool, HostPool, Retired, size_class};
 use super::timeline::Timeline;
 use super::trace::{Run, Tracer};
 use super::transfer::Ring;
-use crate::backend::{Backend, Memories, Memory, cuda, gl, opencl};
+use crate::backend::{Backend, Fence, Memories, Memory, cuda, gl, opencl};
 use crate::data::{HostBytes, Storage};
 use crate::error::{Error, Result};
 use crate::plan::{BufferId, Command, Driver, Pattern, Place};
@@ -318,6 +318,17 @@ impl Link {
         let result = self.backend().submit(commands, memories, recurs);
         let position = self.timeline.advance_past(commands);
         result.map(|()| position).map_err(|error| self.timeline.blame(error))
+    }
+
+    /// [`Self::submit`] for one launch, with stamps before and after it.
+    pub fn submit_stamped(
+        &self,
+        launch: &Command,
+        memories: &dyn Memories,
+    ) -> Result<[Box<dyn Fence>; 2]> {
+        let result = self.backend().submit_stamped(launch, memories);
+        self.timeline.advance_past(std::slice::from_ref(launch));
+        result.map_err(|error| self.timeline.blame(error))
     }
 
     pub fn zero(&self, memory: &Memory, offset: usize, bytes: usize) -> Result<()> {

@@ -29,6 +29,8 @@ mod timeline;
 mod trace;
 mod transfer;
 mod transpose;
+mod tuning;
+mod variants;
 
 pub use cache::cache_folder;
 pub(crate) use call::{Passed, natural_dtype, unpack};
@@ -61,6 +63,7 @@ use shaders::Stages;
 use std::sync::OnceLock;
 use std::time::Duration;
 use store::Store;
+use tuning::Tuner;
 
 /// Running totals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
@@ -98,7 +101,8 @@ pub(crate) struct Engine {
     pub patience: Duration,
     /// Whether the user named the device.
     is_particular: bool,
-    /// Before `links`, so that memory is freed while its queue exists.
+    /// Before `links`, so that fences and memory are freed while their queue exists.
+    tuner: Tuner,
     store: Store,
     links: Links,
     side: OnceLock<Links>,
@@ -132,6 +136,7 @@ impl Engine {
             view: View::default(),
             patience: Duration::from_millis(500),
             is_particular: true,
+            tuner: Tuner::new(),
             store: Store::default(),
             links,
             side: OnceLock::new(),

@@ -103,7 +103,9 @@ impl Engine {
         let pace = rounds.map(|rounds| Pace::new(rounds, self.patience));
         let watcher = watcher.map(|watcher| (watcher as Watcher, plan.commands()));
         let (links, store, launches) = (&self.links, &self.store, &mut self.launches);
-        let mut executor = Executor { links, store, launches, pace, watcher };
+        let (tuner, toolchain, fused) = (&mut self.tuner, &self.toolchain, <_>::default());
+        let mut executor =
+            Executor { links, store, tuner, toolchain, fused, launches, pace, watcher };
         let ran = plan::schedule(&plan, &mut self.resources, &mut executor)
             .and_then(|()| executor.after_frame());
         for buffer in exported {
@@ -112,6 +114,20 @@ impl Engine {
         }
         ran?;
         Ok(self.links.get(driver)?.timeline.now())
+    }
+
+    /// `plan` in words, with what tuning has chosen. `resources` is left as a round of it leaves them.
+    pub fn explain(&self, plan: &Plan, resources: &mut Resources) -> String {
+        let is_on = !self.links.is_watched();
+        let chosen = |launch: &_| self.tuner.describe(launch, &self.toolchain).filter(|_| is_on);
+        plan::explain(
+            plan,
+            resources,
+            &plan::Tuned {
+                chosen: &chosen,
+                fuses: is_on && self.tuner.can_rewrite(&self.toolchain),
+            },
+        )
     }
 
     pub(super) fn is_exported(&self, buffer: BufferId) -> bool {

@@ -44,7 +44,7 @@ impl Pipeline {
         {
             let steps = [step];
             let (plan, used) = self.engine.bind(&steps, &self.steps.values)?;
-            let _ = write!(text, "\n{title}:\n{}", plan::explain(&plan, &mut resources));
+            let _ = write!(text, "\n{title}:\n{}", self.engine.explain(&plan, &mut resources));
             let mut has_kernels = false;
             Step::for_each_kernel(&steps, &mut |_| has_kernels = true);
             if has_kernels {

@@ -1,8 +1,8 @@
 //! What a backend is asked to do. Everything here has been checked.
 
 use super::gl::{Barriers, Invocation};
-use super::{BufferId, Driver, Geometry, Grid, Kernel, Name, Place, Sampler, Slot};
-use crate::data::{Bytes, DType, Mismatch, Scalar};
+use super::{BufferId, Driver, Geometry, Grid, Kernel, Limits, Name, Place, Sampler, Slot};
+use crate::data::{Bytes, DType, Mismatch, Scalar, Value};
 use crate::error::Result;
 use crate::source::Param;
 use smallvec::SmallVec;
@@ -61,9 +61,7 @@ impl Command {
     /// What to call it, if it is one of the user's passes.
     pub fn pass_name(&self) -> Option<&str> {
         match self {
-            Command::Launch(Call { launch, .. }) => {
-                Some(launch.label.as_deref().unwrap_or(&launch.kernel.signature.name))
-            }
+            Command::Launch(Call { launch, .. }) => Some(launch.name()),
             Command::Shade(Invocation { shade, .. }) => {
                 Some(shade.label.as_deref().unwrap_or(&shade.shader.name))
             }
@@ -131,12 +129,23 @@ impl Pattern {
 }
 
 /// The part of a launch that is the same in every round of a loop.
+#[derive(Clone)]
 pub(crate) struct Launch {
     pub kernel: Arc<Kernel>,
     pub driver: Driver,
     pub geometry: Geometry,
     pub(super) bindings: Vec<Binding>,
     pub(super) label: Option<Name>,
+}
+
+impl Launch {
+    pub fn limits(&self) -> Result<&Limits> {
+        self.kernel.limits(self.driver)
+    }
+
+    pub fn name(&self) -> &str {
+        self.label.as_deref().unwrap_or(&self.kernel.signature.name)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -176,6 +185,8 @@ pub(crate) struct Call {
     pub(super) buffers: SmallVec<[BufferId; 8]>,
     /// Each counter binding's value.
     pub(super) counts: SmallVec<[Bytes; 1]>,
+    /// It may run beside the launch before it, and beside all that that one may.
+    pub overlaps: bool,
 }
 
 pub(crate) enum Argument<'a> {
@@ -207,6 +218,82 @@ impl Call {
             launch: launch.into(),
             buffers: (0..buffers).map(BufferId).collect(),
             counts: SmallVec::new(),
+            overlaps: false,
+        })
+    }
+
+    /// The same work in other groups, or by a `variant` of the kernel.
+    pub fn reshaped(&self, variant: Option<&Arc<Kernel>>, geometry: Geometry) -> Call {
+        match variant {
+            Some(variant) => Call::through(variant, geometry, &[self]),
+            None => Call {
+                launch: Launch { geometry, ..(*self.launch).clone() }.into(),
+                ..self.clone()
+            },
+        }
+    }
+
+    /// The work of `calls` by a variant, which takes all their arguments and then a zero.
+    pub fn through(variant: &Arc<Kernel>, geometry: Geometry, calls: &[&Call]) -> Call {
+        let bindings = calls.iter().flat_map(|call| &call.launch.bindings).cloned();
+        let names: Vec<_> = calls.iter().map(|call| call.launch.name()).collect();
+        let launch = Launch {
+            kernel: variant.clone(),
+            driver: calls[0].launch.driver,
+            geometry,
+            bindings: bindings.chain([Binding::Bytes([0; 4][..].into())]).collect(),
+            label: Some(names.join(" + ").as_str().into()),
+        };
+        Call { overlaps: calls[0].overlaps, ..Call::joined(&launch.into(), calls.iter().copied()) }
+    }
+
+    /// Another round of a launch from [`Call::through`].
+    pub fn joined<'a>(launch: &Arc<Launch>, calls: impl Iterator<Item = &'a Call>) -> Call {
+        let mut all = Call::of(launch);
+        for call in calls {
+            all.buffers.extend_from_slice(&call.buffers);
+            all.counts.extend(call.counts.iter().cloned());
+        }
+        all
+    }
+
+    /// Without its buffers and counts.
+    pub(super) fn of(launch: &Arc<Launch>) -> Call {
+        Call {
+            launch: launch.clone(),
+            buffers: <_>::default(),
+            counts: <_>::default(),
+            overlaps: false,
+        }
+    }
+
+    /// Each buffer, with the parameter that takes it.
+    pub fn pointers(&self) -> impl Iterator<Item = (BufferId, &Param)> + Clone {
+        let params = self.launch.kernel.signature.params.iter();
+        self.buffers.iter().copied().zip(params.filter(|param| param.takes_buffer()))
+    }
+
+    /// The pairs of parameters through which one of the two may see or undo the other's writes.
+    pub(super) fn hazards<'a>(&'a self, other: &'a Call) -> impl Iterator<Item = [&'a Param; 2]> {
+        self.pointers().flat_map(|(buffer, ours)| {
+            let clashes = move |&(same, theirs): &(_, &Param)| {
+                same == buffer && (ours.may_write || theirs.may_write)
+            };
+            other.pointers().filter(clashes).map(move |(_, theirs)| [ours, theirs])
+        })
+    }
+
+    /// For each parameter, its value if that is an integer which no loop counts up.
+    pub fn integers(&self) -> impl Iterator<Item = Option<i128>> {
+        let given = self.launch.bindings.iter().zip(&self.launch.kernel.signature.params);
+        given.map(|(binding, param)| match (binding, param.element()) {
+            (Binding::Bytes(bytes), Some(dtype @ DType::Scalar(scalar))) if !scalar.is_float() => {
+                match Value::decode(bytes, dtype, false) {
+                    Value::Int(value) => Some(value),
+                    _ => None,
+                }
+            }
+            _ => None,
         })
     }
 

@@ -4,22 +4,28 @@ use super::bind::Pass;
 use super::command::{Binding, Launch};
 use super::gl::{Job, Role, Shade};
 use super::lower::{Clock, lower};
-use super::{BufferId, Command, Place, Plan, Resources};
+use super::{BufferId, Chain, Command, Place, Plan, Resources};
 use crate::data::Value;
 use crate::source::ParamKind;
 use std::fmt::Write;
 
+/// What the engine makes of launches that recur.
+pub(crate) struct Tuned<'a> {
+    pub chosen: &'a dyn Fn(&Launch) -> Option<String>,
+    pub fuses: bool,
+}
+
 /// The passes of `plan`, each after the transfers and barriers that it needs. Those that only its
 /// first round needs are in brackets. `resources` is left as one round of every loop leaves it.
-pub(crate) fn explain(plan: &Plan, resources: &mut Resources) -> String {
+pub(crate) fn explain(plan: &Plan, resources: &mut Resources, tuned: &Tuned) -> String {
     let (passes, recurs) = match &plan.passes[..] {
         [Pass::Repeat { rounds, body, times }] if rounds.are_frames => (&body[..], *times > 1),
         passes => (passes, false),
     };
-    let first = Explainer::round(passes, resources);
+    let first = Explainer::round(passes, resources, tuned);
     // By the third round, both buffers of a swap have been everywhere that they go.
     let mut later = resources.clone();
-    let steady = [(); 2].map(|()| Explainer::round(passes, &mut later));
+    let steady = [(); 2].map(|()| Explainer::round(passes, &mut later, tuned));
     let mut text = String::new();
     for (line, steady) in first.iter().zip(&steady[1]) {
         let indent = "  ".repeat(line.depth);
@@ -42,15 +48,18 @@ struct Line {
 
 struct Explainer<'a> {
     resources: &'a mut Resources,
+    tuned: &'a Tuned<'a>,
     lines: Vec<Line>,
+    /// The launches that the next may be fused with.
+    chain: Vec<Command>,
 }
 
 /// A pass's title, and what it gets for each of its names.
 type Description = (String, Vec<(String, String)>);
 
 impl Explainer<'_> {
-    fn round(passes: &[Pass], resources: &mut Resources) -> Vec<Line> {
-        let mut explainer = Explainer { resources, lines: Vec::new() };
+    fn round(passes: &[Pass], resources: &mut Resources, tuned: &Tuned) -> Vec<Line> {
+        let mut explainer = Explainer { resources, tuned, lines: Vec::new(), chain: Vec::new() };
         explainer.passes(passes, 1);
         explainer.lines
     }
@@ -58,7 +67,7 @@ impl Explainer<'_> {
     fn passes(&mut self, passes: &[Pass], depth: usize) {
         for pass in passes {
             let name = |slot| self.resources.name(slot);
-            let (text, arguments) = match *pass {
+            let (text, mut arguments) = match *pass {
                 Pass::Launch(ref launch) => self.launch(launch),
                 Pass::Shade(ref shade) => self.shade(shade),
                 Pass::Swap(a, b) => (format!("swap {} and {}", name(a), name(b)), vec![]),
@@ -71,7 +80,11 @@ impl Explainer<'_> {
                 Pass::Repeat { times, .. } => (format!("repeat {times} times"), vec![]),
                 Pass::Every { frames, .. } => (format!("every {frames} frames"), vec![]),
             };
-            let before = self.preparations(pass);
+            let mut commands = Vec::new();
+            let _ = lower(pass, Clock::default(), self.resources, &mut commands);
+            arguments
+                .extend(self.tuning(pass, commands.last()).map(|note| ("(tuned)".into(), note)));
+            let before = self.preparations(pass, commands);
             self.lines.push(Line { depth, text, before });
             let width = arguments.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
             self.lines.extend(arguments.into_iter().map(|(name, what)| Line {
@@ -81,13 +94,28 @@ impl Explainer<'_> {
             }));
             if let Pass::Repeat { body, .. } | Pass::Every { body, .. } = pass {
                 self.passes(body, depth + 1);
+                self.chain.clear();
             }
         }
     }
 
-    fn preparations(&mut self, pass: &Pass) -> Vec<String> {
-        let mut commands = Vec::new();
-        let _ = lower(pass, Clock::default(), self.resources, &mut commands);
+    fn tuning(&mut self, pass: &Pass, command: Option<&Command>) -> Option<String> {
+        let (Pass::Launch(launch), Some(command)) = (pass, command) else {
+            self.chain.retain(|_| matches!(pass, Pass::Swap(..)));
+            return None;
+        };
+        self.chain.push(command.clone());
+        let len = self.chain.len();
+        if Chain::starting(&self.chain)
+            .is_some_and(|chain| self.tuned.fuses && chain.calls.len() == len)
+        {
+            return Some("in a long run, fused with the launch before it".into());
+        }
+        self.chain.drain(..len - 1);
+        (self.tuned.chosen)(launch)
+    }
+
+    fn preparations(&mut self, pass: &Pass, mut commands: Vec<Command>) -> Vec<String> {
         self.resources.hazards.guard(&mut commands);
         let name = |buffer: BufferId| self.resources.name_of(buffer);
         let describe = |place| match place {

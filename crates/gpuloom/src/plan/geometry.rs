@@ -83,8 +83,18 @@ pub(crate) struct Limits {
     pub masks_items: bool,
 }
 
+impl Limits {
+    /// Whether a launch with this group can't be refused. NVIDIA's OpenCL doesn't tell for large ones.
+    pub fn surely_take(&self, group: [usize; 3]) -> bool {
+        let is_trusted = self.is_cpu || self.masks_items;
+        let most = if is_trusted { self.group_items } else { self.group_items.min(FIXED_GROUP) };
+        group.iter().product::<usize>() <= most
+            && (0..3).all(|axis| group[axis] <= self.group_sides[axis])
+    }
+}
+
 /// `local` divides `global`, unless the kernel can't tell.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Geometry {
     pub axes: usize,
     /// Its items are those from `first` up to `global`.
@@ -157,7 +167,7 @@ impl Geometry {
             (None, None) if grid.global.count() == 0 => [1; 3],
             (None, None) => {
                 let local = match kernel.group_use {
-                    GroupUse::Blind => tuned(global, kernel, limits),
+                    GroupUse::Blind => likely_group(global, kernel, limits),
                     GroupUse::Ids => dividing(global, FIXED_GROUP, 32, limits),
                     GroupUse::Cooperates => {
                         return Err(refuse("without a local size".into())
@@ -190,6 +200,10 @@ impl Geometry {
             .help(format!("if the kernel guards itself, launch {rounded}, as `round_up` gives")));
         }
         Geometry { axes, first: [0; 3], global, local }.within(limits).map_err(refuse)
+    }
+
+    pub fn items(&self) -> usize {
+        (0..3).map(|axis| self.global[axis] - self.first[axis]).product()
     }
 
     /// More groups than this would need a second launch, at an offset that the device can't hold.
@@ -247,7 +261,7 @@ fn padded(sides: &[usize]) -> [usize; 3] {
 }
 
 /// A good group for a kernel whose result can't depend on it.
-fn tuned(global: [usize; 3], kernel: &Signature, limits: &Limits) -> [usize; 3] {
+pub(super) fn likely_group(global: [usize; 3], kernel: &Signature, limits: &Limits) -> [usize; 3] {
     let items: usize = global.iter().product();
     // A small launch of long work-items gets smaller groups, so that it still reaches every compute unit. A CPU runs
     // a group as one loop, and likes it long and along x.

@@ -69,7 +69,7 @@ fn lower_launch(
     out: &mut Vec<Command>,
 ) -> Result<()> {
     let signature = &launch.kernel.signature;
-    let mut call = Call { launch: launch.clone(), buffers: <_>::default(), counts: <_>::default() };
+    let mut call = Call::of(launch);
     for (binding, param) in launch.bindings.iter().zip(&signature.params) {
         match *binding {
             Binding::Buffer { slot, place, .. } => {

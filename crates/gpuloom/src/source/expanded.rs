@@ -2,6 +2,7 @@
 
 use super::declarations::{Base, CType, Declarations, Variable};
 use super::mapped::MappedText;
+use super::own_element::OwnIndex;
 use super::preprocess::{Preprocessed, preprocess};
 use super::probe::{self, Compiler, Outline};
 use super::usage::{Access, Usage};
@@ -70,7 +71,7 @@ impl Expanded {
         let (mut usage, mut kernels, mut struct_params) = (Usage::new(&source), vec![], vec![]);
         for (index, function) in source.functions.iter().enumerate().filter(|f| f.1.is_kernel) {
             let Some(span) = text.locate(function.name.range.clone()) else { continue };
-            let mut params = Vec::new();
+            let (mut params, own_index) = (Vec::new(), OwnIndex::of(&source, function));
             for (position, variable) in function.params.iter().enumerate() {
                 if let Base::Struct(which) = variable.ctype.base {
                     struct_params
@@ -78,7 +79,9 @@ impl Expanded {
                 }
                 let Range { start, end } = variable.range;
                 let span = text.locate(start..end.max(start)).unwrap_or(span.clone());
-                params.push(param(&source, variable, usage.access(index, position), span));
+                let param = param(&source, variable, usage.access(index, position), span);
+                let is_elementwise = !param.may_escape && own_index.is_only_index_of(&param.name);
+                params.push(Param { is_elementwise, ..param });
             }
             let reachable = usage.reachable(index);
             let behaviour = usage.behaviour(&reachable);
@@ -285,6 +288,7 @@ fn param(source: &Declarations, variable: &Variable, access: Access, span: Span)
             space == Space::Global && access.may_write
         },
         may_escape: access.may_escape,
+        is_elementwise: false,
         kind: if is_beyond_us { ParamKind::Unsupported } else { kind },
         span,
     }

@@ -1,6 +1,7 @@
 //! Text in, text and facts out: markers, includes, the source map and signatures. What only the
 //! device compiler can know is put to it as a small program, through [`Compiler`].
 
+mod c;
 mod declarations;
 mod expanded;
 pub(crate) mod expression;
@@ -13,10 +14,12 @@ mod mapped;
 mod markers;
 pub(crate) mod occa;
 mod options;
+mod own_element;
 mod preprocess;
 mod probe;
 mod signature;
 mod usage;
+pub(crate) mod variants;
 
 pub(crate) use expanded::Expanded;
 pub use library::Library;

@@ -146,6 +146,8 @@ pub(super) struct Setup {
     pub prelude: Vec<Arc<TextFile>>,
     pub folders: Vec<PathBuf>,
     pub flags: String,
+    /// Whether to ask if the compiler has a macro that the source defines under `#ifndef`.
+    pub asks_about_guards: bool,
 }
 
 impl SourceOptions {
@@ -190,7 +192,7 @@ impl SourceOptions {
                 _ => folders.push(operand.into()),
             }
         }
-        Ok(Setup { prelude, folders, flags: flags.join(" ") })
+        Ok(Setup { prelude, folders, flags: flags.join(" "), asks_about_guards: false })
     }
 }
 

@@ -68,6 +68,7 @@ fn attempt(
         filler: Filler::new(options, &setup.folders),
         macros: Macros::default(),
         known,
+        asks_about_guards: setup.asks_about_guards,
         assumed: Conditions::new(),
         included_once: HashSet::new(),
         unexpanded: Vec::new(),
@@ -83,6 +84,7 @@ struct Reader<'a> {
     filler: Filler<'a>,
     macros: Macros,
     known: &'a Conditions,
+    asks_about_guards: bool,
     assumed: Conditions,
     included_once: HashSet<PathBuf>,
     /// Code since the last change to the macros.
@@ -253,7 +255,8 @@ impl Reader<'_> {
             matches!(&line.tokens[..], [hash, word, defined, ..]
                 if hash.is("#") && word.is("define") && defined.text == name.text)
         };
-        self.macros.is_defined(&name.text).is_none()
+        !self.asks_about_guards
+            && self.macros.is_defined(&name.text).is_none()
             && !name.text.starts_with('_')
             && rest.clone().find(|line| !line.tokens.is_empty()).is_some_and(defines_it)
     }

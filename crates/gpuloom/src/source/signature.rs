@@ -49,6 +49,8 @@ pub struct Param {
     pub(crate) may_write: bool,
     /// False only if the source shows that it is used as nothing but its declared type.
     pub(crate) may_escape: bool,
+    /// True only if the source shows that work-item `i` of the first axis uses just element `i`.
+    pub(crate) is_elementwise: bool,
     pub(crate) span: Span,
 }
 

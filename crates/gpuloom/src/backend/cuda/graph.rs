@@ -57,7 +57,7 @@ impl Graphs {
     }
 }
 
-/// A chain of operations.
+/// A chain of operations, some of which stand side by side.
 struct Graph {
     template: Handle<sys::CUgraph>,
     executable: Handle<sys::CUgraphExec>,
@@ -73,12 +73,18 @@ impl Graph {
             let template = made(ACTION, |out| sys::cuGraphCreate(out, 0))?;
             let mut graph =
                 Graph { template: Handle(template), executable: Handle(null_mut()), nodes: vec![] };
+            // The nodes that the next one comes after, and those that it stands beside.
+            let (mut awaited, mut beside) = (Vec::new(), Vec::new());
             for operation in batch {
-                let previous = graph.nodes.last();
+                if !matches!(operation, Operation::Launch(launch) if launch.overlaps) {
+                    awaited = std::mem::take(&mut beside);
+                }
+                let previous =
+                    graph.nodes.last().filter(|_| awaited.len() == 1 && beside.is_empty());
                 let starts_early = matches!((previous, operation),
                     (Some((_, Operation::Launch(_))), Operation::Launch(next)) if next.starts_early);
-                let (after, count) = match previous {
-                    Some((node, _)) if !starts_early => (&raw const node.0, 1),
+                let (after, count) = match awaited.len() {
+                    count @ 1.. if !starts_early => (awaited.as_ptr(), count),
                     _ => (null(), 0),
                 };
                 let node = made(ACTION, |out| match *operation {
@@ -120,6 +126,7 @@ impl Graph {
                     sys::cuGraphAddDependencies_v2(template, &previous.0, &node, &edge, 1)
                         .during(ACTION)?;
                 }
+                beside.push(node);
                 graph.nodes.push((Handle(node), operation.clone()));
             }
             graph.executable.0 =

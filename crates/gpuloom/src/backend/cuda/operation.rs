@@ -26,6 +26,8 @@ pub(super) struct Launch {
     pub block: [u32; 3],
     pub shared_bytes: u32,
     pub starts_early: bool,
+    /// In a graph, it waits only for what the launch before it waits for.
+    pub overlaps: bool,
     /// Its buffers' addresses, mixed. Launches that differ in them get graphs of their own.
     buffers: u64,
     /// Every parameter's bytes, one after another.
@@ -93,6 +95,7 @@ fn lower_call(call: &Call, memories: &dyn Memories, out: &mut Vec<Operation>) ->
             block: part.local.map(|side| side as u32),
             shared_bytes: shared_bytes as u32,
             starts_early: function.entry.starts_early(geometry),
+            overlaps: call.overlaps && part.offset == geometry.first,
             buffers,
             params: SmallVec::from_slice(&params),
         };
@@ -158,13 +161,13 @@ impl Operation {
 }
 
 impl Launch {
-    fn outline(&self) -> (*const Function, [u32; 3], [u32; 3], u32, (u64, bool)) {
+    fn outline(&self) -> (*const Function, [u32; 3], [u32; 3], u32, (u64, [bool; 2])) {
         (
             Arc::as_ptr(&self.function),
             self.grid,
             self.block,
             self.shared_bytes,
-            (self.buffers, self.starts_early),
+            (self.buffers, [self.starts_early, self.overlaps]),
         )
     }
 

@@ -30,7 +30,7 @@ pub struct Queue {
     /// Tests clear it, to take the staged path on a CPU.
     pub shares_host_memory: bool,
     samplers: Mutex<HashMap<Sampler, Owned>>,
-    /// For traces.
+    /// For traces and trials.
     timed: OnceLock<Result<Box<Queue>>>,
 }
 
@@ -136,6 +136,11 @@ impl Queue {
             Some(code::CL_SUCCESS) => Ok(()),
             status => Err(status.unwrap_or(code::DLOPEN_FUNCTION_NOT_AVAILABLE)),
         }
+    }
+
+    fn side_queue(&self) -> Result<&Queue> {
+        let open = || Queue::timed(self.device).map(Box::new);
+        self.timed.get_or_init(open).as_deref().map_err(Error::clone)
     }
 
     fn mark(&self) -> Result<Marker> {
@@ -351,12 +356,27 @@ impl Backend for Queue {
     }
 
     fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
-        let open = || Queue::timed(self.device).map(Box::new);
-        let timed = self.timed.get_or_init(open).as_ref().map_err(Error::clone)?;
+        let timed = self.side_queue()?;
         let start = timed.mark()?;
         let ends = passes.iter().map(|pass| timed.submit(pass, memories, false).and(timed.mark()));
         let ends = ends.collect::<Result<Vec<_>>>();
         timed.finish().and(ends)?.iter().map(|end| end.seconds_since(&start)).collect()
+    }
+
+    /// A queue that keeps times is slower, so only this command takes a turn on one.
+    fn submit_stamped(
+        &self,
+        command: &Command,
+        memories: &dyn Memories,
+    ) -> Result<[Box<dyn Fence>; 2]> {
+        let timed = self.side_queue()?;
+        timed.wait_for(&*self.fence()?)?;
+        let start = timed.mark()?;
+        let (queued, end) = (timed.run(command, memories), timed.fence()?);
+        self.wait_for(&*end)?;
+        queued
+            .and(cl::flush(self.queue.raw).during("start queued work"))
+            .map(|()| [Box::new(start), end])
     }
 
     fn wait_for(&self, fence: &dyn Fence) -> Result<bool> {

@@ -1,7 +1,7 @@
 //! Recognises loops that count, and works out their rounds.
 
-use super::effects::{self, mentions};
-use super::syntax::{Expression, Loop, Piece, Statement, Variable, outside};
+use crate::source::c::effects::{self, mentions};
+use crate::source::c::syntax::{Expression, Loop, Piece, Statement, Variable, outside};
 use crate::source::expression::evaluate;
 
 /// A loop that counts: `index` goes from `first`, by `step`, for as long as it is short of `bound`.

@@ -1,9 +1,11 @@
 //! Signs that a marked loop's rounds depend on one another. The mark is the user's promise that they
 //! don't, so what can't be seen here is taken on trust.
 
-use super::effects::{self, is_unary, mentions};
-use super::syntax::{Loop, Piece, Statement, Variable, after_bracket, arguments, outside};
 use crate::source::Space;
+use crate::source::c::effects::{self, is_unary, mentions};
+use crate::source::c::syntax::{
+    Loop, Piece, Statement, Variable, after_bracket, arguments, outside,
+};
 
 /// The ways in which a value follows the loop's index.
 const PLAIN: u8 = 1;

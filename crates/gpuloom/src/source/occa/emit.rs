@@ -1,11 +1,13 @@
 //! Writes statements out again, with address spaces, and with each token mapped to its origin.
 
-use super::effects::{infer_spaces, space_of};
-use super::parser::Unit;
 use super::plan::{Life, Plan};
-use super::syntax::{Function, Piece, Statement, Variable, after_bracket, arguments, separated};
 use crate::error::Result;
 use crate::source::Space;
+use crate::source::c::effects::{infer_spaces, space_of};
+use crate::source::c::parser::Unit;
+use crate::source::c::syntax::{
+    Function, Piece, Statement, Variable, after_bracket, arguments, separated,
+};
 use crate::source::lexer::Token;
 use crate::source::mapped::MappedText;
 use indexmap::IndexSet;

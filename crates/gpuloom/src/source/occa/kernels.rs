@@ -2,11 +2,11 @@
 
 use super::counting::{Counting, Trips};
 use super::emit::{self, Callees, Writer};
-use super::parser::Unit;
 use super::plan::{Due, Life, Plan, Work};
-use super::syntax::{Expression, Statement};
 use super::{Target, matmul};
 use crate::error::Result;
+use crate::source::c::parser::Unit;
+use crate::source::c::syntax::{Expression, Statement};
 use crate::source::lexer;
 use crate::source::mapped::MappedText;
 

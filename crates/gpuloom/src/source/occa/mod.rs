@@ -8,14 +8,11 @@
 
 mod counting;
 mod dependence;
-mod effects;
 mod emit;
 mod kernels;
 mod matmul;
-mod parser;
 mod plan;
 mod split;
-mod syntax;
 #[cfg(test)]
 mod tests;
 
@@ -23,14 +20,14 @@ pub(crate) use counting::Slots;
 pub(crate) use kernels::{GROUP_ITEMS, Spread, Turn};
 pub(crate) use matmul::Operator;
 
-use super::lexer::{Kind, Lexer};
+use super::c::{effects, parser::Unit, syntax::Variable};
+use super::lexer::{self, Kind, Lexer};
 use super::mapped::MappedText;
 use super::preprocess::Preprocessed;
 use super::probe::{self, Compiler};
-use super::{Source, expanded, log};
+use super::{Source, Space, expanded, log};
 use crate::error::{Error, Result};
 use crate::text::Span;
-use parser::Unit;
 
 /// What a kernel is translated for.
 pub(crate) struct Target<'a> {
@@ -107,7 +104,20 @@ impl Read {
             return Err(Error::build("the source holds a marker that nothing fills")
                 .within(&self.source.text, marker.clone()));
         }
-        Unit::parse(&self.source.tokens, &self.source.text, target.operators)
+        // Static operators are declared after it is known that the code names them.
+        let embedded = target.operators.iter().filter(|operator| operator.literal.is_some());
+        let constants = embedded.map(|operator| Variable {
+            name: lexer::tokens(&operator.name).remove(0),
+            words: Vec::new(),
+            scalar: Some(operator.scalar),
+            stars: 0,
+            dimensions: vec![Vec::new(); 2],
+            value: None,
+            target: None,
+            home: Space::Constant,
+            is_param: false,
+        });
+        Unit::parse(&self.source.tokens, &self.source.text, constants.collect())
     }
 
     /// Where the kernel's name is, and each of its parameters.

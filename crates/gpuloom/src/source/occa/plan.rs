@@ -1,9 +1,9 @@
 //! A kernel as regions, with the order in which they are due and what each variable needs.
 
 use super::counting::{Counting, Slots, Trips};
-use super::effects;
 use super::matmul::Product;
-use super::syntax::{Expression, Function, Piece, Statement};
+use crate::source::c::effects;
+use crate::source::c::syntax::{Expression, Function, Piece, Statement};
 use crate::source::expression::evaluate;
 
 /// Of the text of a bound whose constants are spelt out.

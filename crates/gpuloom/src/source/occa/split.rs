@@ -1,14 +1,14 @@
 //! Finds the regions of a kernel, the order in which they are due, and what each variable needs.
 
 use super::counting::Counting;
-use super::effects;
 use super::matmul::{self, Product};
-use super::parser::Unit;
 use super::plan::{Due, Level, Life, Plan, Region, Work, unsplit};
-use super::syntax::{Expression, Function, Loop, Mark, Piece, Statement, Variable};
 use super::{Target, dependence};
 use crate::error::Result;
 use crate::source::Space;
+use crate::source::c::effects;
+use crate::source::c::parser::Unit;
+use crate::source::c::syntax::{Expression, Function, Loop, Mark, Piece, Statement, Variable};
 
 const MOST_SLOTS: usize = 1 << 26;
 /// So few take less time in order than a launch does.

@@ -83,15 +83,15 @@ fn products_of_one_input_are_one_launch() {
     assert_eq!(translate(PRODUCTS, [9, 9], Style::Gpu).unwrap().turns.len(), 1);
 }
 
-/// `mma.m16n8k4` for a work-group of one warp, with the fragments that the PTX manual gives it.
+/// `mma.m16n8k4` for all warps of a group at once, with the fragments that the PTX manual gives it.
 const MMA: &str = "
 #define MMA(c0, c1, c2, c3, a0, a1, b0) { \\
-    const int group = get_local_id(0) >> 2, thread = get_local_id(0) % 4; \\
-    mma_a[group][thread] = a0, mma_a[group + 8][thread] = a1, mma_b[thread][group] = b0; \\
+    const int warp = get_local_id(0) / 32, group = get_local_id(0) % 32 / 4, thread = get_local_id(0) % 4; \\
+    mma_a[warp][group][thread] = a0, mma_a[warp][group + 8][thread] = a1, mma_b[warp][thread][group] = b0; \\
     barrier(CLK_LOCAL_MEM_FENCE); \\
     for (int k = 0; k < 4; k++) { \\
-        c0 += mma_a[group][k] * mma_b[k][thread * 2], c1 += mma_a[group][k] * mma_b[k][thread * 2 + 1]; \\
-        c2 += mma_a[group + 8][k] * mma_b[k][thread * 2], c3 += mma_a[group + 8][k] * mma_b[k][thread * 2 + 1]; \\
+        c0 += mma_a[warp][group][k] * mma_b[warp][k][thread * 2], c1 += mma_a[warp][group][k] * mma_b[warp][k][thread * 2 + 1]; \\
+        c2 += mma_a[warp][group + 8][k] * mma_b[warp][k][thread * 2], c3 += mma_a[warp][group + 8][k] * mma_b[warp][k][thread * 2 + 1]; \\
     } \\
     barrier(CLK_LOCAL_MEM_FENCE); }
 ";
@@ -99,15 +99,15 @@ const MMA: &str = "
 #[test]
 fn tensor_core_products_are_right_when_the_instruction_is_emulated() -> Result<()> {
     let instruction = regex_lite::Regex::new(r#"__asm__ volatile\("[^"]*" :"#).unwrap();
-    for (rows, columns, elements) in [(10, 10, 300), (35, 21, 133), (9, 84, 70)] {
+    for (rows, columns, elements) in [(10, 10, 300), (35, 21, 133), (9, 84, 70), (150, 90, 20)] {
         let text = translate(PRODUCTS, [rows, columns], Style::TensorCores)?.text;
         assert!(instruction.is_match(&text));
         let emulated = (instruction.replace_all(&text, "MMA(").replace(" : \"d\"", ", "))
             .replace("\"+d\"", "")
             .replace("\"d\"", "")
-            .replace("if (gpuloom_block >= gpuloom_blocks) break;", "")
-            .replace("#pragma unroll 3", "")
-            .replace("__local double", "__local double mma_a[16][4], mma_b[4][8],");
+            .replace("if (gpuloom_is_needed)", "")
+            .replace("#pragma unroll", "#pragma nounroll //")
+            .replacen("__local double", "__local double mma_a[8][16][4], mma_b[8][4][8],", 1);
         let numbers =
             |count, step| Vec::from_iter((0..count).map(|i| (i * step % 23) as f64 - 11.0));
         let [a, b] = [3, 5].map(|step| numbers(rows * columns, step));
@@ -119,7 +119,7 @@ fn tensor_core_products_are_right_when_the_instruction_is_emulated() -> Result<(
         }
         ws.set("K", &[elements as i64])?;
         ws.set("gpuloom_groups", &[0u32, 0, 2, 0, 1, 2])?;
-        ws.launch("f_region2", Grid::new(64).local(32), args![])?;
+        ws.launch("f_region2", Grid::new(2 * GROUP_ITEMS).local(GROUP_ITEMS), args![])?;
 
         let (mut v, mut w) = (before.clone(), before);
         for (e, i) in (0..elements).flat_map(|e| (0..rows).map(move |i| (e, i))) {

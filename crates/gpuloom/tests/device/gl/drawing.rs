@@ -47,7 +47,7 @@ fn each_mode_covers_its_texels() {
         "0110 0110 0000 0000"
     );
     assert_eq!(
-        draw("[0, 0.5], [4, 0.5], [1.5, 2], [1.5, 4]", r#"draw: {mode: "lines"}"#),
+        draw("[0, 0.5], [4, 0.5], [1.5, 2.2], [1.5, 4.2]", r#"draw: {mode: "lines"}"#),
         "1111 0000 0100 0100"
     );
     assert_eq!(

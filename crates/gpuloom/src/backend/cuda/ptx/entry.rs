@@ -48,7 +48,7 @@ pub struct EntryParam {
 }
 
 fn is_small(launch: &Geometry) -> bool {
-    launch.global.iter().product::<usize>() <= MOST_ITEMS_IN_A_SMALL_LAUNCH
+    launch.items() <= MOST_ITEMS_IN_A_SMALL_LAUNCH
 }
 
 impl Entry {

@@ -9,10 +9,12 @@
 //!
 //! A kernel that needs anything else is left out, with the reason.
 
+mod arithmetic;
 mod entry;
 mod items;
 mod lines;
 
+pub use arithmetic::keep_arithmetic;
 pub use entry::Entry;
 pub use lines::relocate;
 

@@ -2,12 +2,14 @@
 
 mod cpu;
 mod gpu;
+mod streaming;
 
+use super::Style;
 use super::emit::Writer;
-use super::syntax::{Expression, Piece, Variable, after_bracket, arguments};
-use super::{Style, effects};
 use crate::data::Scalar;
 use crate::source::Space;
+use crate::source::c::effects;
+use crate::source::c::syntax::{Expression, Piece, Variable, after_bracket, arguments};
 use std::fmt::Write;
 
 const MOST_FUSED: usize = 4;
@@ -197,8 +199,8 @@ pub(super) fn write(writer: &mut Writer, products: &[Product], style: Style) {
     };
     let text = match style {
         Style::Cpu { vector_bytes } => Some(shape.in_vectors(vector_bytes)),
-        Style::Gpu => shape.in_tiles(),
-        Style::TensorCores => shape.on_tensor_cores().or_else(|| shape.in_tiles()),
+        Style::Gpu => shape.in_registers().or_else(|| shape.in_tiles()),
+ Style::TensorCores => shape.on_tensor_cores().or_else(|| shape.in_registers()).or_else(|| shape.in_tiles()),
     };
     let text = text.unwrap_or_else(|| shape.entry_by_entry());
     writer.own(&text.replace('$', "gpuloom_"));

@@ -5,7 +5,7 @@ use crate::source::Space;
 use crate::source::lexer::Token;
 
 #[derive(Debug, Clone)]
-pub(super) enum Piece {
+pub(in crate::source) enum Piece {
     Token(Token),
     Variable(usize, Token),
     /// The name of one of the source's own functions.
@@ -19,10 +19,10 @@ pub(super) enum Piece {
     },
 }
 
-pub(super) type Expression = Vec<Piece>;
+pub(in crate::source) type Expression = Vec<Piece>;
 
 #[derive(Debug, Clone)]
-pub(super) struct Variable {
+pub(in crate::source) struct Variable {
     pub name: Token,
     /// The words of its type, without any address space.
     pub words: Vec<Token>,
@@ -39,13 +39,13 @@ pub(super) struct Variable {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mark {
+pub(in crate::source) enum Mark {
     Outer,
     Inner,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Statement {
+pub(in crate::source) enum Statement {
     Block(Vec<Statement>),
     Declare(Vec<usize>),
     /// A declaration that is not taken apart, such as of a type.
@@ -65,7 +65,7 @@ pub(super) enum Statement {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Loop {
+pub(in crate::source) struct Loop {
     pub keyword: Token,
     pub mark: Option<Mark>,
     pub start: Statement,
@@ -75,7 +75,7 @@ pub(super) struct Loop {
 }
 
 #[derive(Debug)]
-pub(super) struct Function {
+pub(in crate::source) struct Function {
     pub name: Token,
     /// What stands before its name.
     pub result: Vec<Token>,
@@ -174,7 +174,11 @@ impl Statement {
 }
 
 /// The position after the bracket that closes the one at `open`.
-pub(super) fn after_bracket<T>(items: &[T], open: usize, is: impl Fn(&T, &str) -> bool) -> usize {
+pub(in crate::source) fn after_bracket<T>(
+    items: &[T],
+    open: usize,
+    is: impl Fn(&T, &str) -> bool,
+) -> usize {
     let mut depth = 0usize;
     let closes = |item: &T| {
         depth += usize::from(["(", "[", "{"].iter().any(|bracket| is(item, bracket)));
@@ -186,7 +190,7 @@ pub(super) fn after_bracket<T>(items: &[T], open: usize, is: impl Fn(&T, &str) -
 }
 
 /// The position of each item that stands outside all brackets; an opening bracket does.
-pub(super) fn outside<T>(
+pub(in crate::source) fn outside<T>(
     items: &[T],
     is: impl Fn(&T, &str) -> bool + Copy,
 ) -> impl Iterator<Item = usize> {
@@ -197,14 +201,17 @@ pub(super) fn outside<T>(
 }
 
 /// The parts between the commas that stand outside all brackets.
-pub(super) fn separated<T>(items: &[T], is: impl Fn(&T, &str) -> bool + Copy) -> Vec<&[T]> {
+pub(in crate::source) fn separated<T>(
+    items: &[T],
+    is: impl Fn(&T, &str) -> bool + Copy,
+) -> Vec<&[T]> {
     let ends = outside(items, is).filter(|&at| is(&items[at], ",")).chain([items.len()]);
     let parts = ends.scan(0, |start, end| Some(&items[std::mem::replace(start, end + 1)..end]));
     parts.filter(|part| !part.is_empty()).collect()
 }
 
 /// The arguments of the call whose bracket opens at `open`.
-pub(super) fn arguments(pieces: &[Piece], open: usize) -> Vec<&[Piece]> {
+pub(in crate::source) fn arguments(pieces: &[Piece], open: usize) -> Vec<&[Piece]> {
     let end = after_bracket(pieces, open, Piece::is);
     separated(pieces.get(open + 1..end - 1).unwrap_or_default(), Piece::is)
 }

@@ -7,7 +7,7 @@ use crate::source::lexer::Kind;
 use std::ops::Range;
 
 /// One mention of a variable, with the `[]`, `.`, `*` and `&` around it.
-pub(super) struct Mention {
+pub(in crate::source) struct Mention {
     pub variable: usize,
     pub range: Range<usize>,
     /// How many pointers or arrays it looks through, less one for an `&`.
@@ -36,7 +36,7 @@ impl Mention {
     }
 }
 
-pub(super) fn is_assignment(piece: &Piece) -> bool {
+pub(in crate::source) fn is_assignment(piece: &Piece) -> bool {
     let Piece::Token(token) = piece else { return false };
     token.kind == Kind::Symbol
         && token.text.ends_with('=')
@@ -49,7 +49,7 @@ fn is_step(piece: &Piece) -> bool {
 }
 
 /// Whether an operator at `at` has no left operand.
-pub(super) fn is_unary(pieces: &[Piece], at: usize) -> bool {
+pub(in crate::source) fn is_unary(pieces: &[Piece], at: usize) -> bool {
     match at.checked_sub(1).map(|before| &pieces[before]) {
         None | Some(Piece::Cast { .. }) => true,
         Some(Piece::Token(token)) => token.kind == Kind::Symbol && !token.is(")") && !token.is("]"),
@@ -57,7 +57,7 @@ pub(super) fn is_unary(pieces: &[Piece], at: usize) -> bool {
     }
 }
 
-pub(super) fn mentions(pieces: &[Piece]) -> impl Iterator<Item = Mention> {
+pub(in crate::source) fn mentions(pieces: &[Piece]) -> impl Iterator<Item = Mention> {
     pieces.iter().enumerate().filter_map(|(at, piece)| {
         let (variable, mut range, mut depth) = (piece.variable()?, at..at + 1, 0);
         let is = |at: Option<usize>, text| {
@@ -110,7 +110,7 @@ fn first_address<'a>(
 }
 
 /// Where a pointer's value points, if that is known yet.
-pub(super) fn space_of(pieces: &[Piece], variables: &[Variable]) -> Option<Space> {
+pub(in crate::source) fn space_of(pieces: &[Piece], variables: &[Variable]) -> Option<Space> {
     let (mention, variable) = first_address(pieces, variables)?;
     if mention.depth < variable.dimensions.len() as isize {
         Some(variable.home)
@@ -120,7 +120,7 @@ pub(super) fn space_of(pieces: &[Piece], variables: &[Variable]) -> Option<Space
 }
 
 /// The numbers that a pointer's value points at.
-pub(super) fn scalar_of(pieces: &[Piece], variables: &[Variable]) -> Option<Scalar> {
+pub(in crate::source) fn scalar_of(pieces: &[Piece], variables: &[Variable]) -> Option<Scalar> {
     let (mention, variable) = first_address(pieces, variables)?;
     let cast = pieces[..mention.range.start].iter().find_map(|piece| match piece {
         Piece::Cast { scalar, is_pointer: true, .. } => Some(*scalar),
@@ -130,7 +130,11 @@ pub(super) fn scalar_of(pieces: &[Piece], variables: &[Variable]) -> Option<Scal
 }
 
 /// The parameter that a pointer's value surely points into. `changes` says which variables do.
-pub(super) fn root_of(pieces: &[Piece], variables: &[Variable], changes: &[bool]) -> Option<usize> {
+pub(in crate::source) fn root_of(
+    pieces: &[Piece],
+    variables: &[Variable],
+    changes: &[bool],
+) -> Option<usize> {
     let mut pieces = pieces;
     loop {
         let (mention, variable) = first_address(pieces, variables)?;
@@ -147,7 +151,7 @@ pub(super) fn root_of(pieces: &[Piece], variables: &[Variable], changes: &[bool]
 
 /// Gives each pointer that states no address space that of a value that it gets. OpenCL 1.2 has no
 /// generic one.
-pub(super) fn infer_spaces(function: &mut Function) {
+pub(in crate::source) fn infer_spaces(function: &mut Function) {
     let variables = &function.variables;
     let mut values: Vec<(usize, Vec<Piece>)> = (variables.iter().enumerate())
         .filter_map(|(index, v)| Some((index, v.value.clone()?)))
@@ -177,7 +181,7 @@ pub(super) fn infer_spaces(function: &mut Function) {
 }
 
 /// For each variable, whether `statement` may change it, its own initialiser aside.
-pub(super) fn changes(statement: &Statement, variables: &[Variable]) -> Vec<bool> {
+pub(in crate::source) fn changes(statement: &Statement, variables: &[Variable]) -> Vec<bool> {
     let mut changes = vec![false; variables.len()];
     for mention in statement.expressions(variables).into_iter().flat_map(|pieces| mentions(pieces))
     {
@@ -187,7 +191,7 @@ pub(super) fn changes(statement: &Statement, variables: &[Variable]) -> Vec<bool
 }
 
 /// Whether evaluating it may do more than give a value.
-pub(super) fn has_effects(pieces: &[Piece], variables: &[Variable]) -> bool {
+pub(in crate::source) fn has_effects(pieces: &[Piece], variables: &[Variable]) -> bool {
     let is_call = |pair: &[Piece]| {
         pair[1].is("(")
             && matches!(&pair[0], Piece::Call(name) | Piece::Token(name) if name.kind == Kind::Name)
@@ -201,7 +205,7 @@ pub(super) fn has_effects(pieces: &[Piece], variables: &[Variable]) -> bool {
 }
 
 /// Whether it reads memory through a pointer that `is_table` doesn't vouch for.
-pub(super) fn reads_data(
+pub(in crate::source) fn reads_data(
     pieces: &[Piece],
     variables: &[Variable],
     is_table: &dyn Fn(usize) -> bool,
@@ -228,7 +232,7 @@ pub(super) fn reads_data(
 }
 
 /// The places that it assigns to, other than whole variables, and whether their old values count.
-pub(super) fn stores(pieces: &[Piece]) -> impl Iterator<Item = (&[Piece], bool)> {
+pub(in crate::source) fn stores(pieces: &[Piece]) -> impl Iterator<Item = (&[Piece], bool)> {
     let opener = |close: usize| {
         let mut depth = 0;
         (0..=close).rev().find(|&at| {

@@ -1,13 +1,12 @@
 //! Reads as much of C as it takes to move statements about. The compiler checks the rest.
 
-use super::Operator;
 use super::syntax::{
     Expression, Function, Loop, Mark, Piece, Statement, Variable, after_bracket, outside, separated,
 };
 use crate::data::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::source::Space;
-use crate::source::lexer::{self, Kind, Token};
+use crate::source::lexer::{Kind, Token};
 use crate::source::mapped::MappedText;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -27,7 +26,7 @@ const OTHER_TYPES: [(&str, Option<Scalar>); 6] = [
 ];
 
 /// A source's top level.
-pub(super) struct Unit<'a> {
+pub(in crate::source) struct Unit<'a> {
     pub text: &'a MappedText,
     /// Its types and constants, in order.
     pub declarations: Vec<Statement>,
@@ -38,15 +37,16 @@ pub(super) struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
+    /// `constants` are declared elsewhere.
     pub fn parse(
         tokens: &'a [Token],
         text: &'a MappedText,
-        operators: &[Operator],
+        constants: Vec<Variable>,
     ) -> Result<Unit<'a>> {
         let mut unit = Unit {
             text,
             declarations: Vec::new(),
-            constants: Vec::new(),
+            constants,
             typedefs: <_>::default(),
             functions: <_>::default(),
         };
@@ -57,23 +57,6 @@ impl<'a> Unit<'a> {
             return Err(
                 error.help("the attributes are `@kernel`, `@outer`, `@inner` and `@restrict`")
             );
-        }
-        // Static operators are declared after it is known that the code names them.
-        for operator in operators.iter().filter(|operator| operator.literal.is_some()) {
-            let name = lexer::tokens(&operator.name).remove(0);
-            let (dimensions, home, scalar) =
-                (vec![Vec::new(); 2], Space::Constant, Some(operator.scalar));
-            unit.constants.push(Variable {
-                name,
-                words: Vec::new(),
-                scalar,
-                stars: 0,
-                dimensions,
-                value: None,
-                target: None,
-                home,
-                is_param: false,
-            });
         }
         let (mut start, mut others) = (0, Vec::new());
         for at in outside(tokens, Token::is) {
@@ -130,6 +113,11 @@ impl<'a> Unit<'a> {
             false => Err(Error::argument(format!("the source has no kernel `{name}`"))
                 .suggest(name, self.functions.keys())),
         }
+    }
+
+    /// `None` if there is none of that name, or it can't be read.
+    pub fn opencl_kernel(&self, name: &str) -> Option<Function> {
+        self.functions.contains_key(name).then(|| self.function(name, &|_| Space::Global).ok())?
     }
 
     /// Whether a function has a marked loop or a product.
