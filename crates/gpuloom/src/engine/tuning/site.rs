@@ -221,7 +221,7 @@ impl Site {
             eprintln!(
                 "  {} {:?} {:?}",
                 launch.name(),
-                stage.recipe.map(|r| (r.tile.items, r.tile.stride, r.unrolled)),
+                stage.recipe.map(|r| (r.tile.0, r.unrolled)),
                 stage.groups
             );
         }

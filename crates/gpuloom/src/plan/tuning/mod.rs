@@ -29,30 +29,22 @@ pub(crate) struct Stage {
     pub groups: Vec<[usize; 3]>,
 }
 
-/// Tiles as `[x, y, z, stride]` and groups, by number of axes. The likeliest to win come first.
-const GPU_TILES: [&[[usize; 4]]; 3] = [
-    &[[4, 1, 1, 1], [1, 1, 1, 1], [4, 1, 1, 32], [8, 1, 1, 1]],
-    &[
-        [1, 8, 1, 1],
-        [1, 4, 1, 1],
-        [4, 4, 1, 1],
-        [1, 1, 1, 1],
-        [2, 4, 1, 1],
-        [4, 4, 1, 32],
-        [4, 1, 1, 1],
-    ],
-    &[[1, 1, 4, 1], [1, 4, 1, 1], [1, 1, 1, 1], [4, 1, 2, 1]],
+/// Tiles and groups, by number of axes. The likeliest to win come first.
+const GPU_TILES: [&[[usize; 3]]; 3] = [
+    &[[4, 1, 1], [1, 1, 1], [2, 1, 1], [8, 1, 1]],
+    &[[2, 4, 1], [1, 8, 1], [4, 2, 1], [1, 1, 1], [4, 4, 1], [1, 4, 1]],
+    &[[1, 1, 4], [1, 4, 1], [1, 1, 1], [4, 1, 2]],
 ];
 const GPU_GROUPS: [&[[usize; 3]]; 3] = [
     &[[256, 1, 1], [128, 1, 1], [64, 1, 1]],
-    &[[32, 4, 1], [128, 1, 1], [16, 16, 1], [8, 32, 1], [8, 8, 1]],
+    &[[32, 4, 1], [128, 1, 1], [16, 16, 1], [8, 32, 1]],
     &[[32, 4, 1], [128, 1, 1], [32, 4, 2], [8, 8, 4]],
 ];
 /// A CPU's driver compiles again for each group, so there are few.
-const CPU_TILES: [&[[usize; 4]]; 3] = [
-    &[[8, 1, 1, 1], [1, 1, 1, 1]],
-    &[[8, 1, 1, 1], [8, 4, 1, 1], [1, 8, 1, 1], [1, 1, 1, 1]],
-    &[[8, 1, 1, 1], [1, 1, 1, 1]],
+const CPU_TILES: [&[[usize; 3]]; 3] = [
+    &[[8, 1, 1], [1, 1, 1]],
+    &[[8, 1, 1], [8, 4, 1], [1, 8, 1], [1, 1, 1]],
+    &[[8, 1, 1], [1, 1, 1]],
 ];
 
 /// What is worth trying beside `launch`. Without `can_rewrite`, only groups are.
@@ -70,7 +62,11 @@ pub(crate) fn stages(
     let axes = launch.global.iter().rposition(|&side| side > 1).unwrap_or(0);
     let groups = |threads: [usize; 3]| {
         let mut all = match limits.is_cpu {
-            true => vec![likely_group(threads, kernel, limits)],
+            true => vec![likely_group(
+                threads,
+                &Signature { reads_extent: false, ..kernel.clone() },
+                limits,
+            )],
             false => GPU_GROUPS[axes].iter().map(|&group| within(group, threads)).collect(),
         };
         all.dedup();
@@ -84,7 +80,7 @@ pub(crate) fn stages(
     if let Ok(list) = std::env::var("X_RECIPES") {
         for text in list.split(' ') {
             let n: Vec<usize> = text.split(',').map(|n| n.parse().unwrap()).collect();
-            let tile = Tile { items: [n[0], n[1], n[2]], stride: n[3] };
+            let tile = Tile([n[0], n[1], n[2]]);
             stages.push(Stage {
                 recipe: Some(Recipe { tile, unrolled: n[4] }),
                 groups: groups(tile.threads(launch.global)),
@@ -93,7 +89,7 @@ pub(crate) fn stages(
         return stages;
     }
     let tiles = if limits.is_cpu { CPU_TILES } else { GPU_TILES }[axes].iter();
-    let tiles = tiles.map(|&[x, y, z, stride]| Tile { items: [x, y, z], stride });
+    let tiles = tiles.map(|&items| Tile(items));
     let fewest_threads = limits.compute_units * if limits.is_cpu { 4 } else { 256 };
     let suits = |tile: &Tile| {
         let threads = tile.threads(launch.global).iter().product::<usize>();
@@ -151,7 +147,7 @@ impl Display for Choice {
         match self.recipe.map(|recipe| recipe.tile) {
             None => write!(f, "as written")?,
             Some(Tile::ONE) => write!(f, "specialised")?,
-            Some(tile) => write!(f, "specialised, with {} items a thread", sides(tile.items))?,
+            Some(tile) => write!(f, "specialised, with {} items a thread", sides(tile.0))?,
         }
         write!(f, ", in groups of {}", sides(self.group))
     }

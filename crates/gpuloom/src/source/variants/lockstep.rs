@@ -30,6 +30,8 @@ pub(super) struct Ids {
     pub tile: Tile,
     /// Whether the compiler is kept from knowing any bit of them, or of the launch's size.
     pub are_hidden: bool,
+    /// Whether each item's instructions will be traced to their operators.
+    pub are_traced: bool,
 }
 
 /// The jump that ends a list of statements.
@@ -164,28 +166,21 @@ impl Lockstep<'_> {
         // Local memory must be declared in the outermost block.
         let plainly =
             |writer: &mut Self| body.children().into_iter().for_each(|own| writer.alone(own, 0));
-        let Some(Ids { global, tile, are_hidden }) = self.ids else { return plainly(self) };
+        let Some(Ids { global, tile, are_hidden, .. }) = self.ids else { return plainly(self) };
         let threads = tile.threads(global);
-        for (axis, items) in tile.items.into_iter().enumerate() {
-            let hidden = if are_hidden || axis > 0 && std::env::var_os("X_HIDE").is_some() {
-                ZERO
-            } else {
-                "0"
-            };
-            let (id, stride) =
-                (format!("gpuloom_thread{axis}"), if axis == 0 { tile.stride } else { 1 });
+        let hidden = if are_hidden { ZERO } else { "0" };
+        for (axis, (items, threads)) in tile.0.into_iter().zip(threads).enumerate() {
+            let id = format!("gpuloom_thread{axis}");
             self.out.own(&format!(
-                "const int {id} = get_global_id({axis}); __builtin_assume((uint){id} < {}u); \
-                 const int gpuloom_first{axis} = ({id} & -{stride}) * {items} + ({id} & {}) + {hidden};",
-                threads[axis],
-                stride - 1,
+                "const int {id} = get_global_id({axis}); __builtin_assume((uint){id} < {threads}u); \
+                 const int gpuloom_first{axis} = {id} * {items} + {hidden};"
             ));
         }
         if self.items == 1 {
             return plainly(self);
         }
         let is_inside = |writer: &Self, item| {
-            let ragged = (0..3).filter(|&axis| threads[axis] * tile.items[axis] > global[axis]);
+            let ragged = (0..3).filter(|&axis| threads[axis] * tile.0[axis] > global[axis]);
             let tests =
                 ragged.map(|axis| format!(" && {} < {}", writer.id(item, axis), global[axis]));
             format!("if (1{})", tests.collect::<String>())
@@ -194,18 +189,19 @@ impl Lockstep<'_> {
         self.together(from_ref(body), Exit::Return);
         self.out.own("}");
         if is_inside(self, 0).contains('<') {
-            self.out.own("else {");
-            for item in 0..self.items - 1 {
-                self.out.own(&is_inside(self, item));
-                self.to_the_end(from_ref(body), item, Exit::Return);
-            }
-            self.out.own("}");
+            self.out.own("else");
+            self.apart(|writer| {
+                for item in 0..writer.items - 1 {
+                    writer.out.own(&is_inside(writer, item));
+                    writer.run_to_the_end(from_ref(body), item, Exit::Return);
+                }
+            });
         }
     }
 
     fn id(&self, item: usize, axis: usize) -> String {
-        let Tile { items: [x, y, _], stride } = self.ids.map_or(Tile::ONE, |ids| ids.tile);
-        format!("gpuloom_first{axis} + {}", [item % x * stride, item / x % y, item / (x * y)][axis])
+        let Tile([x, y, _]) = self.ids.map_or(Tile::ONE, |ids| ids.tile);
+        format!("gpuloom_first{axis} + {}", [item % x, item / x % y, item / (x * y)][axis])
     }
 
     /// Statements that all items run. If one jumps with `exit`, nothing follows them.
@@ -223,9 +219,7 @@ impl Lockstep<'_> {
                     if self.is_pure(condition) && self.gains_from_company(statement) =>
                 {
                     self.if_all_agree(condition, then, otherwise.as_deref(), exit);
-                    self.out.own("{");
-                    self.each(statement);
-                    self.out.own("}");
+                    self.apart(|writer| writer.each(statement));
                 }
                 Statement::For(each) if self.can_loop_together(&each.condition, &each.body) => {
                     self.out.own("{");
@@ -271,7 +265,9 @@ impl Lockstep<'_> {
             }
             _ => {}
         }
-        self.each_to_the_end(statements, exit);
+        self.apart(|writer| {
+            (0..writer.items).for_each(|item| writer.run_to_the_end(statements, item, exit))
+        });
     }
 
     /// Ends in an `else`, for the items that disagree.
@@ -362,14 +358,18 @@ impl Lockstep<'_> {
         (0..self.items).for_each(|item| self.alone(statement, item));
     }
 
-    fn each_to_the_end(&mut self, statements: &[Statement], exit: Exit) {
-        self.out.own("{");
-        (0..self.items).for_each(|item| self.to_the_end(statements, item, exit));
-        self.out.own("}");
+    /// A block for items that disagree.
+    fn apart(&mut self, write: impl FnOnce(&mut Self)) {
+        // Instructions that are merged with the other branch's lose their line information.
+        let fence =
+            if self.ids.is_some_and(|ids| ids.are_traced) { "__asm__ volatile(\"\");" } else { "" };
+        self.out.own(&format!("{{ {fence}"));
+        write(self);
+        self.out.own(&format!("{fence} }}"));
     }
 
     /// One item's statements, after which the next item starts, even if this one jumps out.
-    fn to_the_end(&mut self, statements: &[Statement], item: usize, exit: Exit) {
+    fn run_to_the_end(&mut self, statements: &[Statement], item: usize, exit: Exit) {
         self.out.own("{ do {");
         statements.iter().for_each(|statement| self.alone(statement, item));
         self.out.own("} while (0);");

@@ -64,29 +64,20 @@ const APPROXIMATED: [&str; 21] = [
     "__nv",
 ];
 
-/// Which of the user's work-items one thread runs.
+/// The box of the user's work-items that one thread runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Tile {
-    pub items: [usize; 3],
-    /// Between its items along x. With 32, neighbouring threads still touch neighbouring memory.
-    pub stride: usize,
-}
+pub(crate) struct Tile(pub [usize; 3]);
 
 impl Tile {
-    pub const ONE: Tile = Tile { items: [1; 3], stride: 1 };
+    pub const ONE: Tile = Tile([1; 3]);
 
     pub fn count(self) -> usize {
-        self.items.iter().product()
-    }
-
-    /// How many work-items the tiles along `axis` cover before the pattern repeats.
-    fn period(self, axis: usize) -> usize {
-        self.items[axis] * if axis == 0 { self.stride } else { 1 }
+        self.0.iter().product()
     }
 
     /// The threads that cover a launch.
     pub fn threads(self, global: [usize; 3]) -> [usize; 3] {
-        [0, 1, 2].map(|axis| global[axis].next_multiple_of(self.period(axis)) / self.items[axis])
+        [0, 1, 2].map(|axis| global[axis].div_ceil(self.0[axis]))
     }
 }
 
@@ -191,10 +182,7 @@ impl Rewriter {
         writer.params(&function, "gpuloom_given", are_distinct);
         writer.own(&format!("int {ZERO}) {{"));
         for (at, param) in kernel.params.iter().enumerate() {
-            if self.rounding == Rounding::Compared
-                && param.takes_buffer()
-                && std::env::var_os("X_NOALIGN").is_none()
-            {
+            if self.rounding == Rounding::Compared && param.takes_buffer() {
                 writer.own(&format!(
                     "__builtin_assume(((ulong)gpuloom_given{at} & {}) == 0);",
                     ALIGNMENT - 1
@@ -206,6 +194,7 @@ impl Rewriter {
             global: promises.global,
             tile,
             are_hidden: hides_constants,
+            are_traced: self.rounding == Rounding::Compared,
         });
         // Unrolling turns counters into constants.
         lockstep::write(

@@ -5,7 +5,7 @@
 //! has the same operators. Line information ties each instruction to its operator in the source.
 
 use super::items::{self, Item, Kind, words};
-use super::used_by;
+use super::{relocate, used_by};
 use crate::source::variants::Variant;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -131,7 +131,12 @@ impl<'a> Code<'a> {
     fn unknowns(&self) -> FxHashSet<&'a str> {
         let is_loaded = |at: &Vec<usize>| at.iter().any(|&at| self.all[at].name() == "ld");
         let loaded = self.writers.iter().filter(|(_, at)| is_loaded(at)).map(|(&name, _)| name);
-        self.reach(loaded.chain(["%tid.x", "%tid.y", "%tid.z"]).collect(), |_| true)
+        let special = self
+            .readers
+            .keys()
+            .copied()
+            .filter(|name| name.starts_with('%') && !self.writers.contains_key(name));
+        self.reach(loaded.chain(special).collect(), |_| true)
     }
 
     fn constant(&self, operand: &'a str) -> Option<&'a str> {
@@ -143,17 +148,25 @@ impl<'a> Code<'a> {
         Some(literal).filter(|literal| literal.starts_with('0'))
     }
 
-    /// Refuses code in which the choice of what to fuse is still open, or can't be seen.
-    fn check_fusion(&self) -> Result<(), String> {
-        let products = || self.all.iter().filter(|instruction| instruction.is_loose(&["mul"]));
-        let copies = self.reach(products().map(|product| product.target).collect(), |reader| {
-            matches!(reader.name(), "mov" | "neg")
+    fn products(&self) -> impl Iterator<Item = &Instruction<'a>> {
+        self.all.iter().filter(|instruction| instruction.is_loose(&["mul"]))
+    }
+
+    /// Whether the assembler may still fuse a product into a sum. It can't where values from several
+    /// paths meet, as in a loop's sum.
+    fn leaves_fusion_open(&self) -> bool {
+        let is_sole_writer =
+            |writer: &Instruction| self.of(&self.writers, writer.target).count() == 1;
+        let products = self.products().filter(|product| is_sole_writer(product));
+        let copies = self.reach(products.map(|product| product.target).collect(), |reader| {
+            matches!(reader.name(), "mov" | "neg") && is_sole_writer(reader)
         });
         let mut sums = self.all.iter().filter(|instruction| instruction.is_loose(&["add", "sub"]));
-        if sums.any(|sum| sum.sources.iter().any(|source| copies.contains(source))) {
-            return Err("the assembler may fuse one of its products, or not".into());
-        }
-        // All of `dot` has one origin. Which of two products is fused changes if one is shared or moved.
+        sums.any(|sum| sum.sources.iter().any(|source| copies.contains(source)))
+    }
+
+    /// All of `dot` has one origin. Which of two products is fused changes if one is shared or moved.
+    fn check_built_ins(&self) -> Result<(), String> {
         let is_unsettled = |product: &Instruction| {
             let readers: Vec<_> = self.of(&self.readers, product.target).collect();
             let adds_it = |reader: &&Instruction| {
@@ -162,7 +175,7 @@ impl<'a> Code<'a> {
             };
             readers.iter().any(adds_it) && (readers.len() > 1 || readers[0].block != product.block)
         };
-        match products().any(is_unsettled) {
+        match self.products().any(is_unsettled) {
             true => Err("a built-in function in it shares a product".into()),
             false => Ok(()),
         }
@@ -181,14 +194,16 @@ pub fn keep_arithmetic(
         [plain, ptx].map(|text| items::without_comments(text.trim_end_matches('\0')));
     let (plain_items, items) = (items::split(&plain), items::split(&ptx));
     let ours = Code::read(&items, &variant.kernel, &variant.origins)?;
-    ours.check_fusion()?;
+    ours.check_built_ins()?;
     let (mut kinds, mut constants, mut private_bytes) = (BTreeSet::new(), FxHashSet::default(), 0);
     for &name in originals {
         let theirs = Code::read(&items, name, &variant.origins)?;
         if opcodes(&theirs) != opcodes(&Code::read(&plain_items, name, &[])?) {
             return Err("line information changes its code".into());
+        } else if theirs.leaves_fusion_open() {
+            return Err("the assembler may fuse one of its products, or not".into());
         }
-        theirs.check_fusion()?;
+        theirs.check_built_ins()?;
         kinds.extend(theirs.rounding().map(Instruction::kind));
         private_bytes += theirs.private_bytes;
         let unknowns = theirs.unknowns();
@@ -210,18 +225,27 @@ pub fn keep_arithmetic(
     let entry = items.iter().rfind(|item| item.name == variant.kernel).map_or("", |item| item.head);
     let zero = words(entry).filter(|word| word.contains("_param_")).last().unwrap_or_default();
     let (unknowns, mut text, mut copied) = (ours.unknowns(), String::new(), 0);
-    for instruction in ours.rounding().filter(|instruction| instruction.is_approximate()) {
+    for instruction in ours.rounding() {
         let is_newly_known = |operand: &str| {
             let was_known = |constant| constants.contains(&(instruction.origin, constant));
             !unknowns.contains(operand) && !ours.constant(operand).is_some_and(was_known)
         };
-        if instruction.sources.iter().any(|source| is_newly_known(source)) {
-            let start = instruction.text.as_ptr().addr() - ptx.as_ptr().addr();
-            text.extend([&ptx[copied..start], &hiding(instruction, &is_newly_known, zero)?]);
-            copied = start + instruction.text.len();
-        }
+        let pinned = if instruction.is_loose(&["add", "sub"]) {
+            // No sum of the original's is fused, so none of these may be.
+            instruction.text.replacen('.', ".rn.", 1)
+        } else if instruction.is_approximate()
+            && instruction.sources.iter().any(|source| is_newly_known(source))
+        {
+            hiding(instruction, &is_newly_known, zero)?
+        } else {
+            continue;
+        };
+        let start = instruction.text.as_ptr().addr() - ptx.as_ptr().addr();
+        text.extend([&ptx[copied..start], &pinned]);
+        copied = start + instruction.text.len();
     }
-    Ok(text + &ptx[copied..])
+    // With no origins, this drops the line information.
+    Ok(relocate(&(text + &ptx[copied..]), &[]))
 }
 
 fn opcodes<'a>(code: &Code<'a>) -> Vec<&'a str> {

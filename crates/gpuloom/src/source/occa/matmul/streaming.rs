@@ -16,7 +16,9 @@ const OWN_UNIT_BYTES: usize = 704;
 const WARPS: usize = GROUP_ITEMS / 32;
 const VECTOR_BYTES: usize = 16;
 
-fn knob(name: &str, or: usize) -> usize { std::env::var(name).map_or(or, |v| v.parse().unwrap()) }
+fn knob(name: &str, or: usize) -> usize {
+    std::env::var(name).map_or(or, |v| v.parse().unwrap())
+}
 
 impl Shape<'_> {
     /// A work-item has one row of each operator, and a team of them takes an element at a time.
@@ -24,7 +26,9 @@ impl Shape<'_> {
         let (&Shape { rows, columns, .. }, sum) = (self, self.sum.opencl_name());
         let lanes = VECTOR_BYTES / self.sum.size();
         let (teams, stride) = (GROUP_ITEMS / rows, columns.next_multiple_of(lanes));
-        let each = (knob("X_TB", TILE_BYTES) / (stride * self.sum.size())).checked_div(teams)?.min(16);
+        let each = (knob("X_TB", TILE_BYTES) / knob("X_TWO", 1) / (stride * self.sum.size()))
+            .checked_div(teams)?
+            .min(16);
         if each == 0 || self.products.len() * columns * self.sum.size() > SHARED_UNIT_BYTES {
             return None;
         }
@@ -38,8 +42,13 @@ impl Shape<'_> {
             let value = format!("$values[{}].s{}", j / lanes, j % lanes);
             self.each(|n, _| format!("$sum{n} += $entries{n}[{j}] * {value};"))
         };
-        let (declare, add) = (self.each(|n, _| format!("{sum} $sum{n} = 0;")), (0..columns).map(add).collect::<String>());
-        let store = self.each(|n, sign| format!("$out{n}[($start + $e) * {rows} + $item % {rows}] {sign} $sum{n};"));
+        let (declare, add) = (
+            self.each(|n, _| format!("{sum} $sum{n} = 0;")),
+            (0..columns).map(add).collect::<String>(),
+        );
+        let store = self.each(|n, sign| {
+            format!("$out{n}[($start + $e) * {rows} + $item % {rows}] {sign} $sum{n};")
+        });
         let multiply = format!(
             "if ($item < {teams} * {rows}) for (int $e = $item / {rows}; $e < $held; $e += {teams}) {{
 __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e * {stride});
@@ -58,7 +67,8 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
         let members = stacked.div_ceil(16 * bands);
         // With such a stride, the numbers that half a warp reads lie in different banks.
         let (teams, stride) = (WARPS / members, (4 * steps) | 4);
-        let fitting = knob("X_LB", LOCAL_BYTES) / ((stride + stacked) * size_of::<f64>());
+        let fitting =
+            knob("X_LB", LOCAL_BYTES) / knob("X_TWO", 1) / ((stride + stacked) * size_of::<f64>());
         let tile = fitting.min(GROUP_ITEMS) / (8 * teams) * (8 * teams);
         if self.sum != Scalar::F64 || tile == 0 || rows.min(columns) < knob("X_MIN", 8) {
             return None;
@@ -68,15 +78,26 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
             "$m < {stacked} && 4 * $k + $t < {columns} ? ({matrix} $matrix0)[(4 * $k + $t) * {rows} + $m % {rows}] : 0"
         );
         let each_row = |statement: &str| {
-            format!("#pragma unroll\nfor (int $h = 0; $h < 2 * {bands}; $h++) {{ const int $m = $first + 8 * $h; {statement} }}\n")
+            format!(
+                "#pragma unroll\nfor (int $h = 0; $h < 2 * {bands}; $h++) {{ const int $m = $first + 8 * $h; {statement} }}\n"
+            )
         };
-        let each_step = |statement: &str| format!("for (int $k = 0; $k < {steps}; $k++) {{\n{statement}}}\n");
+        let each_step =
+            |statement: &str| format!("for (int $k = 0; $k < {steps}; $k++) {{\n{statement}}}\n");
         let (slots, load, fetch) = match 2 * bands * steps * size_of::<f64>() <= OWN_UNIT_BYTES {
-            true => (steps, format!("#pragma unroll\n{}", each_step(&each_row(&format!("$entries[$k][$h] = {entry};")))), String::new()),
+            true => (
+                steps,
+                format!(
+                    "#pragma unroll\n{}",
+                    each_step(&each_row(&format!("$entries[$k][$h] = {entry};")))
+                ),
+                String::new(),
+            ),
             false => (1, String::new(), each_row(&format!("$entries[0][$h] = {entry};"))),
         };
+        let two = knob("X_TWO", 1);
         let start = format!(
-            "__local double $results[{stacked} * {tile}];
+            "__local double $all[{two} * {stacked} * {tile}]; __local double *$results = $all, *$done = $all;
 const int $g = $item % 32 / 4, $t = $item % 4, $team = $item / 32 / {members};
 const int $first = $item / 32 % {members} * 16 * {bands} + $g;
 const bool $is_needed = $team < {teams};
@@ -84,7 +105,8 @@ double $entries[{slots}][2 * {bands}];\n{load}"
         );
         let mma = |band: usize| {
             let sums = (4 * band..4 * band + 4).map(|i| format!("\"+d\"($sums[{i}])"));
-            let [low, high] = [0, 1].map(|half| format!("\"d\"($entries[$k % {slots}][{}])", 2 * band + half));
+            let [low, high] =
+                [0, 1].map(|half| format!("\"d\"($entries[$k % {slots}][{}])", 2 * band + half));
             format!(
                 "__asm__ volatile(\"mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 \
                  {{%0, %1, %2, %3}}, {{%4, %5}}, {{%6}}, {{%0, %1, %2, %3}};\" : {} : {low}, {high}, \"d\"($value));\n",
@@ -104,12 +126,16 @@ double $entries[{slots}][2 * {bands}];\n{load}"
 const int $e = $turn + $team % {teams} * 8;
 double $sums[4 * {bands}] = {{0}};
 #pragma unroll {}\n{}{}}} }}\n",
-            knob("X_UN", 2), slots.max(4),
+            knob("X_UN", 1), slots.max(4),
             each_step(&step),
             each_row(&keep)
         );
-        let store = self.each(|n, sign| format!("$out{n}[$start * {rows} + $i] {sign} $results[{n} * {tile} * {rows} + $i];"));
-        let store = format!("for (int $i = $item; $i < $held * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n");
+        let store = self.each(|n, sign| {
+            format!("$out{n}[$was * {rows} + $i] {sign} $done[{n} * {tile} * {rows} + $i];")
+        });
+        let store = format!(
+            "for (int $i = $item; $i < $had * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n"
+        );
         Some(self.stream(tile, stride, [&start, &multiply, &store]))
     }
 
@@ -125,8 +151,41 @@ double $sums[4 * {bands}] = {{0}};
             )
         };
         let fetch = |from: &str| {
-            each_number(&format!("$next[$n] = $i < ($count - {from}) * {columns} ? $in[{from} * {columns} + $i] : 0"))
+            each_number(&format!(
+                "$next[$n] = $i < ($count - {from}) * {columns} ? $in[{from} * {columns} + $i] : 0"
+            ))
         };
+        if knob("X_TWO", 1) == 2 {
+            let put = |to: &str| {
+                each_number(&format!(
+                    "{to}[$i / {columns} * {stride} + $i % {columns}] = $next[$n]"
+                ))
+            };
+            let flip = if store.is_empty() {
+                String::new()
+            } else {
+                format!("$done = $results; $results = $all + ($flip ? sizeof($all) / 16 : 0);")
+            };
+            let early = ["1", "0", "$item < 128"][knob("X_EARLY", 2)];
+            return format!(
+            "const long $working = max(1L, $parts / clamp((long)get_num_groups(0) / 256, 1L, {}L));
+if ($part >= $working || $part * {tile} >= $count) return;
+__local {sum} $tiles[2 * {tile} * {stride}] __attribute__((aligned({VECTOR_BYTES})));
+const int $item = get_local_id(0);
+{sum} $next[{each}];
+{}{start}for (int $i = $item; $i < 2 * {tile} * {stride}; $i += {GROUP_ITEMS}) $tiles[$i] = 0;
+barrier(CLK_LOCAL_MEM_FENCE);
+{}{}barrier(CLK_LOCAL_MEM_FENCE);
+long $was = 0; int $had = 0, $flip = 0;
+for (long $start = $part * {tile}; $start < $count; $start += $working * {tile}) {{
+const int $held = min($count - $start, {tile}L);
+__local const {sum} *$tile = $tiles + $flip * {tile} * {stride};
+$flip ^= 1;
+{}{}if ({early}) {store}{multiply}if (!({early})) {store}barrier(CLK_LOCAL_MEM_FENCE);
+$was = $start, $had = $held; {flip}
+}}\n{store}", knob("X_THIN", 2), fetch(&format!("($part * {tile})")), put("$tiles"), fetch(&format!("(($part + $working) * {tile})")),
+ put(&format!("($tiles + $flip * {tile} * {stride})")), fetch(&format!("($start + 2 * $working * {tile})")), store = if store.is_empty() { ";" } else { store });
+        }
         // Where there are plenty of groups, fewer work, since each must first load the operators.
         format!(
             "const long $working = max(1L, $parts / clamp((long)get_num_groups(0) / {}, 1L, {}L));
@@ -140,8 +199,10 @@ for (long $start = $part * {tile}; $start < $count; $start += $working * {tile})
 const int $held = min($count - $start, {tile}L);
 {}barrier(CLK_LOCAL_MEM_FENCE);
 {}{multiply}barrier(CLK_LOCAL_MEM_FENCE);
+const long $was = $start; const int $had = $held;
 {store}}}\n",
-            256, knob("X_THIN", 2),
+            256,
+            knob("X_THIN", 2),
             fetch(&format!("($part * {tile})")),
             each_number(&format!("$tile[$i / {columns} * {stride} + $i % {columns}] = $next[$n]")),
             fetch(&format!("($start + $working * {tile})")),
