@@ -1,6 +1,8 @@
 //! Reads the typedefs, structs and functions of a preprocessed source. It skips what it doesn't
 //! understand: judging the source is the compiler's job.
 
+mod type_of;
+
 use super::Space;
 use super::lexer::{Kind, Token};
 use crate::data::{DType, Scalar};
@@ -71,6 +73,8 @@ pub(super) struct Declarations {
     pub functions: Vec<Function>,
     pub typedefs: FxHashMap<Rc<str>, CType>,
     pub tags: FxHashMap<Rc<str>, usize>,
+    /// The variables so far, with the parameters of the function that is being read last.
+    scope: Vec<Variable>,
 }
 
 /// Starts a token that stands for an attribute that changes a type. The number of lanes follows, if
@@ -132,10 +136,11 @@ impl Declarations {
 
     fn declaration(&mut self, range: Range<usize>) {
         let specifiers = self.specifiers(range.clone(), 0);
-        if !specifiers.is_typedef {
-            return;
-        }
         for part in self.split(specifiers.end..range.end, ",") {
+            if !specifiers.is_typedef {
+                self.note_variable(part, &specifiers.ctype);
+                continue;
+            }
             let Variable { name, ctype, .. } = self.declarator(part, &specifiers.ctype);
             if let CType { base: Base::Struct(index), pointers: 0, array_axes: 0, .. } = ctype {
                 let named = &mut self.structs[index];
@@ -147,6 +152,15 @@ impl Declarations {
         }
     }
 
+    fn note_variable(&mut self, range: Range<usize>, base: &CType) {
+        let end = range.clone().find(|&at| self.text(at) == "=").unwrap_or(range.end);
+        // Brackets make it a function, or else a pointer to an array.
+        if (range.start..end).map(|at| self.text(at)).find(|t| matches!(*t, "(" | "[")) != Some("(")
+        {
+            self.scope.push(self.declarator(range.start..end, base));
+        }
+    }
+
     fn function(&mut self, head: Range<usize>, body: Range<usize>) {
         let open = self.partners[head.end - 1];
         if open <= head.start || open >= head.end - 1 {
@@ -155,7 +169,7 @@ impl Declarations {
         // The name may stand in parentheses, to keep a macro off it.
         let name = (head.start..open).rfind(|&at| self.text(at) != ")").unwrap_or(head.start);
         let is_kernel = self.specifiers(head.start..name, 0).is_kernel;
-        let mut params = Vec::new();
+        let outer = self.scope.len();
         for part in self.split(open + 1..head.end - 1, ",") {
             let specifiers = self.specifiers(part.clone(), 0);
             let mut param = self.declarator(specifiers.end..part.end, &specifiers.ctype);
@@ -165,9 +179,10 @@ impl Declarations {
                 param.ctype.array_axes -= 1;
             }
             if param.ctype.base != Base::Void || param.ctype.pointers > 0 {
-                params.push(param);
+                self.scope.push(param);
             }
         }
+        let params = self.scope.split_off(outer);
         self.functions.push(Function { name: self.tokens[name].clone(), is_kernel, params, body });
     }
 
@@ -193,6 +208,11 @@ impl Declarations {
                 _ if word.starts_with(ALTERED) => altered = Some(word.clone()),
                 "struct" | "union" | "enum" => {
                     named = Some(CType::of(self.tagged(&word, &mut next, range.end, depth)));
+                }
+                "typeof" if next < range.end && self.text(next) == "(" => {
+                    let end = self.skip(next).min(range.end);
+                    named = Some(self.type_of(next + 1..end - 1, depth + 1));
+                    next = end;
                 }
                 // As in `short int`, `int long` and `long long`.
                 "int" if named.is_some() => {}

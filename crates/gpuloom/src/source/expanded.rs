@@ -1,6 +1,7 @@
 //! A source that has been read to the end: its text for the compiler, and its kernels.
 
 use super::declarations::{Base, CType, Declarations, Variable};
+use super::lexer::quote;
 use super::mapped::MappedText;
 use super::preprocess::{Preprocessed, preprocess};
 use super::probe::{self, Compiler, Outline};
@@ -28,6 +29,8 @@ pub(crate) struct Expanded {
     unfilled_bodies: Vec<Range<usize>>,
     /// The lines that use `__LINE__` or `__FILE__`.
     self_aware_lines: Vec<usize>,
+    /// Goes between the source and a probe, since a later macro may have a member's name.
+    undefinitions: String,
 }
 
 enum NamedType {
@@ -42,8 +45,9 @@ impl Expanded {
     }
 
     fn read(name: String, flags: String, preprocessed: Preprocessed) -> Expanded {
-        let Preprocessed { text, tokens, unfilled, code_lines, has_line_directives, .. } =
-            preprocessed;
+        let Preprocessed {
+            text, tokens, unfilled, code_lines, has_line_directives, macros, ..
+        } = preprocessed;
         let mut self_aware_lines: Vec<usize> = (tokens.iter())
             .filter(|token| !has_line_directives && (token.is("__LINE__") || token.is("__FILE__")))
             .filter_map(|t| {
@@ -111,6 +115,7 @@ impl Expanded {
                 .collect(),
             unfilled: unfilled.iter().filter_map(|marker| text.locate(marker.clone())).collect(),
             self_aware_lines,
+            undefinitions: macros.undefinitions(),
             text,
         }
     }
@@ -143,7 +148,7 @@ impl Expanded {
         for &start in &self.self_aware_lines {
             let origin = self.text.locate(start..start)?;
             numbered += &self.text()[copied..start];
-            numbered += &format!("#line {} {:?}\n", origin.line(), origin.file.name);
+            numbered += &format!("#line {} {}\n", origin.line(), quote(&origin.file.name));
             copied = start;
         }
         (!self.self_aware_lines.is_empty()).then(|| numbered + &self.text()[copied..])
@@ -177,7 +182,7 @@ impl Expanded {
             .map(|(.., outline)| (Arc::as_ptr(outline), &**outline))
             .collect();
         let outlines: Vec<_> = distinct.values().copied().collect();
-        let layouts = probe::ask_layouts(compiler, &outlines, text, &self.flags)?;
+        let layouts = self.layouts(compiler, &outlines, text)?;
         for (kernel, position, outline) in &self.struct_params {
             let param = &mut self.kernels[*kernel].params[*position];
             let layout =
@@ -186,6 +191,16 @@ impl Expanded {
                 layout.map_or(ParamKind::Unsupported, |dtype| kind_of(param.space, Some(dtype)));
         }
         Ok(())
+    }
+
+    fn layouts(
+        &self,
+        compiler: &dyn Compiler,
+        outlines: &[&Outline],
+        text: &str,
+    ) -> Result<Vec<Option<DType>>> {
+        let text = format!("{text}{}", self.undefinitions);
+        probe::ask_layouts(compiler, outlines, &text, &self.flags)
     }
 
     pub fn has_type(&self, name: &str) -> bool {
@@ -201,7 +216,13 @@ impl Expanded {
         let found = match self.types.get(bare(name)) {
             Some(NamedType::Number(dtype)) => Some(dtype.clone()),
             Some(NamedType::Struct(outline)) => {
-                probe::ask_layouts(compiler, &[outline], text, &self.flags)?.pop().flatten()
+                // A probe compiles the whole source, so a parameter's layout is worth finding.
+                let mut params = self.struct_params.iter().filter(|p| Arc::ptr_eq(&p.2, outline));
+                match params.find_map(|&(kernel, at, _)| self.kernels[kernel].params[at].element())
+                {
+                    Some(dtype) => Some(dtype.clone()),
+                    None => self.layouts(compiler, &[outline], text)?.pop().flatten(),
+                }
             }
             None => DType::from_opencl_name(name),
         };

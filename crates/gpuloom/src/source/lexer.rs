@@ -49,6 +49,10 @@ const OPERATORS: [&str; 23] = [
     "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##",
 ];
 
+/// Other spellings of some symbols, longest first.
+const DIGRAPHS: [(&str, &str); 6] =
+    [("%:%:", "##"), ("%:", "#"), ("<:", "["), (":>", "]"), ("<%", "{"), ("%>", "}")];
+
 #[derive(Clone)]
 pub(super) struct Lexer<'a> {
     text: &'a str,
@@ -62,6 +66,21 @@ pub(super) fn tokens(text: &str) -> Vec<Token> {
 
 pub(super) fn spell(tokens: &[Token]) -> String {
     tokens.iter().map(|token| &*token.text).collect::<Vec<_>>().join(" ")
+}
+
+/// The tokens with a blank only where the source has some.
+pub(super) fn spell_as_spaced(tokens: &[Token]) -> String {
+    let mut text = String::new();
+    for token in tokens {
+        text.extend((token.follows_space && !text.is_empty()).then_some(' '));
+        text.push_str(&token.text);
+    }
+    text
+}
+
+/// `text` as a string of C. Rust's own quoting would escape accents.
+pub(super) fn quote(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
 impl<'a> Lexer<'a> {
@@ -105,9 +124,10 @@ impl<'a> Lexer<'a> {
 
     fn token(&mut self, first: char, text: &mut String) -> Kind {
         let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
-        let operators = OPERATORS.iter().filter(|operator| operator.starts_with(first));
-        if let Some(operator) = { operators }.find(|operator| self.take_text(operator)) {
-            text.push_str(operator);
+        let symbols = OPERATORS.iter().map(|&operator| (operator, operator)).chain(DIGRAPHS);
+        let mut symbols = symbols.filter(|(spelling, _)| spelling.starts_with(first));
+        if let Some((_, symbol)) = symbols.find(|(spelling, _)| self.take_text(spelling)) {
+            text.push_str(symbol);
             return Kind::Symbol;
         }
         text.extend(self.take_if(|_| true));

@@ -62,6 +62,14 @@ impl Macros {
         (defined || self.undefined.contains(name)).then_some(defined)
     }
 
+    /// Directives after which no macro of the source replaces a plain name.
+    pub fn undefinitions(&self) -> String {
+        let plain = self.defined.iter().filter(|(_, definition)| definition.params.is_none());
+        let mut lines: Vec<_> = plain.map(|(name, _)| format!("\n#undef {name}")).collect();
+        lines.sort_unstable();
+        lines.concat()
+    }
+
     /// With `in_condition`, the operand of `defined` is left as it is.
     pub fn expand(
         &mut self,
@@ -217,10 +225,5 @@ fn paste(left: Token, right: Option<Token>) -> Vec<Token> {
 }
 
 fn stringify(tokens: &[Token]) -> String {
-    let mut text = String::new();
-    for token in tokens {
-        text.extend((token.follows_space && !text.is_empty()).then_some(' '));
-        text.push_str(&token.text);
-    }
-    format!("{text:?}")
+    lexer::quote(&lexer::spell_as_spaced(tokens))
 }

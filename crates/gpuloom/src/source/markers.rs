@@ -142,10 +142,18 @@ impl<'a> Filler<'a> {
         Err(Error::build(why).at(at, ""))
     }
 
-    /// Looks beside the file that asks, then along the include path.
-    pub fn find_file(&self, name: &str, at: &Span) -> Result<Arc<TextFile>> {
+    /// That of the file that asks, then the include path.
+    fn folders<'s>(&'s self, at: &'s Span) -> impl Iterator<Item = &'s Path> {
         let own = at.file.folder().unwrap_or(Path::new(""));
-        let folders = || std::iter::once(own).chain(self.folders.iter().map(PathBuf::as_path));
+        std::iter::once(own).chain(self.folders.iter().map(PathBuf::as_path))
+    }
+
+    pub fn has_file(&self, name: &str, at: &Span) -> bool {
+        self.folders(at).any(|folder| folder.join(name).is_file())
+    }
+
+    pub fn find_file(&self, name: &str, at: &Span) -> Result<Arc<TextFile>> {
+        let folders = || self.folders(at);
         match folders().map(|folder| folder.join(name)).find(|path| path.is_file()) {
             Some(path) => read(&path, at),
             None => {

@@ -32,6 +32,8 @@ pub(super) struct Preprocessed {
     /// Where each line of code starts.
     pub code_lines: Vec<usize>,
     pub has_line_directives: bool,
+    /// The macros as they stand at its end.
+    pub macros: Macros,
 }
 
 /// Asks the compiler whether each of some `#if` conditions holds. It may give no answers.
@@ -76,7 +78,8 @@ fn attempt(
     let result = (setup.prelude.iter().chain([file]))
         .try_for_each(|file| reader.read(file, 0))
         .and_then(|()| reader.flush());
-    (result.map(|()| Preprocessed { markers: reader.filler.seen, ..reader.out }), reader.assumed)
+    let read = Preprocessed { markers: reader.filler.seen, macros: reader.macros, ..reader.out };
+    (result.map(|()| read), reader.assumed)
 }
 
 struct Reader<'a> {
@@ -122,6 +125,11 @@ impl Reader<'_> {
                 ("pragma", [word]) if is_live && word.is("once") => {
                     self.included_once.extend(identity(file));
                     continue;
+                }
+                ("if" | "elif", _) if operands.iter().any(|word| word.is("__has_include")) => {
+                    let answered = self.answer_searches(&text, &line)?;
+                    line = Lexer::new(answered.text()).next().unwrap_or(line);
+                    self.copy(&answered, &mut line, is_live);
                 }
                 _ => self.copy(&text, &mut line, is_live),
             }
@@ -179,23 +187,47 @@ impl Reader<'_> {
     }
 
     fn include(&mut self, text: &MappedText, line: &Line, depth: usize) -> Result<()> {
-        let mut operands = line.tokens[2..].to_vec();
         let range = line.tokens[0].range.start..line.tokens[line.tokens.len() - 1].range.end;
-        if operands.first().is_some_and(|first| first.kind == Kind::Name) {
-            operands = self.macros.expand(operands, false).map_err(|r| runaway(r, text))?;
-        }
-        let spelt: String = operands.iter().map(|token| &*token.text).collect();
-        let between = |open, close| spelt.strip_prefix(open)?.split(close).next();
-        let name = between('"', '"').or(between('<', '>'));
+        let name = self.file_name(text, &line.tokens[2..])?;
         let (Some(name), Some(at)) = (name, text.locate(range.clone())) else {
             return Err(Error::build("`#include` needs a file name in quotes").within(text, range));
         };
-        let file = self.filler.find_file(name, &at)?;
+        let file = self.filler.find_file(&name, &at)?;
         self.filler.count_insertion(&at, depth, self.out.text.text().len())?;
         if identity(&file).is_some_and(|path| self.included_once.contains(&path)) {
             return Ok(());
         }
         self.read(&file, depth + 1)
+    }
+
+    /// The name in quotes or angle brackets that `operands` are, or expand to.
+    fn file_name(&mut self, text: &MappedText, operands: &[Token]) -> Result<Option<String>> {
+        let mut operands = operands.to_vec();
+        if operands.first().is_some_and(|first| first.kind == Kind::Name) {
+            operands = self.macros.expand(operands, false).map_err(|r| runaway(r, text))?;
+        }
+        let spelt = lexer::spell_as_spaced(&operands);
+        let between = |open, close| spelt.strip_prefix(open)?.split(close).next();
+        Ok(between('"', '"').or(between('<', '>')).map(String::from))
+    }
+
+    /// `line` with 1 or 0 for each `__has_include(...)`, since the compiler has no include path.
+    fn answer_searches(&mut self, text: &MappedText, line: &Line) -> Result<MappedText> {
+        let (mut answered, mut copied) = (MappedText::default(), line.range.start);
+        for call in line.tokens.split_inclusive(|token| token.is(")")) {
+            let start = call.windows(2).position(|t| t[0].is("__has_include") && t[1].is("("));
+            let Some([word, _, operands @ .., close]) = start.map(|start| &call[start..]) else {
+                continue;
+            };
+            let name = self.file_name(text, operands)?;
+            if let Some((name, at)) = name.zip(text.locate(word.range.clone())) {
+                answered.extend_from(text, copied..word.range.start);
+                answered.push_own(if self.filler.has_file(&name, &at) { " 1 " } else { " 0 " });
+                copied = close.range.end;
+            }
+        }
+        answered.extend_from(text, copied..line.range.end);
+        Ok(answered)
     }
 
     fn holds(&mut self, directive: &str, operands: &[Token], rest: &Lexer) -> Result<bool> {

@@ -55,6 +55,40 @@ fn signatures_are_read_as_the_compiler_reads_them() {
 }
 
 #[test]
+fn typeof_takes_a_type_or_an_expression() {
+    let type_of = |operand: &str| {
+        let source = format!(
+            "typedef struct {{ short id; float4 at[2]; }} Body; typedef uint count;
+             constant uchar a = 1, table[2 * (1 + 1)] = {{a}}; long f(long wide);
+             kernel void earlier(char wide) {{}}
+             kernel void k(global Body *a, half *h, __typeof__({operand}) x) {{}}"
+        );
+        kernel(&source).params.pop().unwrap().type_name
+    };
+    let cases = [
+        ("unsigned long", "ulong"),
+        ("global count *", "uint*"),
+        ("__typeof(count)", "uint"),
+        ("a", "Body*"),
+        ("*h", "half"),
+        ("a->id", "short"),
+        ("(a[1]).at[0]", "float4"),
+        ("((Body *)0)->id", "short"),
+        ("table[0]", "uchar"),
+        ("(char)(1 + 2)", "char"),
+        ("1.5e3F", "float"),
+        ("7ul", "ulong"),
+    ];
+    for (operand, expected) in cases {
+        assert_eq!(type_of(operand), expected, "{operand}");
+    }
+    let deep = format!("{}h{}", "(".repeat(9999), ")".repeat(9999));
+    for operand in ["(char)1 + 2", "*h * 2.0f", "0x1f", "3000000000", "1.0", "wide", "", &deep] {
+        assert_eq!(type_of(operand), "__typeof__(...)", "{operand}");
+    }
+}
+
+#[test]
 fn conditions_on_the_compilers_macros_are_put_to_it() {
     let source = "#ifdef cl_khr_fp64\n typedef double real;\n\
         #  if defined(cl_khr_fp16)\n#  include <missing.h>\n#  endif\n\

@@ -124,6 +124,43 @@ fn rarer_declarations_are_read() {
 }
 
 #[test]
+fn digraphs_and_typeof_serve_in_a_signature() {
+    let source = "%:define NAME(n) n %:%: s
+        typedef struct <% __typeof__(1.0f) weights<:2:>; %> Pair;
+        kernel void k(global const short NAME(value)<::>, __typeof__(((Pair *)0)->weights[0]) by,
+                      __typeof__(((global Pair *)0)->weights[1]) *out) <% out<:0:> = values<:1:> * by; %>";
+    let task = ParallelTask::new(source).unwrap();
+    let out: Vec<f32> = task.execute(1, args![&[2, 3], 1.5, OutputBuffer::new(1)]).unwrap();
+    assert_eq!(out, [4.5]);
+}
+
+#[test]
+fn a_later_macro_may_have_a_members_name() {
+    let source = "typedef struct { int first, second; } Pair;
+        kernel void k(Pair p, global int *x) { x[0] = p.first - p.second; }
+        #define second 0\n#define Pair none";
+    let task = ParallelTask::new(source).unwrap();
+    let pair = gpuloom::Value::from([7, 2]);
+    let out: Vec<i32> = task.execute(1, args![pair, OutputBuffer::new(1)]).unwrap();
+    assert_eq!(out, [5]);
+}
+
+#[test]
+fn has_include_looks_where_include_does() {
+    let folder = tempfile::tempdir().unwrap();
+    // The accent is a character of its own, as macOS spells it.
+    fs::write(folder.path().join("re\u{301}glages a.h"), "#define VALUE 5").unwrap();
+    let source = "#define QUOTE(name) #name
+        #if __has_include(\"absent.h\")\n#include \"absent.h\"
+        #elif defined(__has_include) && __has_include(<re\u{301}glages a.h>)
+        #include QUOTE(re\u{301}glages a.h)
+        #else\n#define VALUE 1\n#endif
+        kernel void k(global int *x) { x[0] = VALUE; }";
+    assert_eq!(first_int(Source::from(source).include(folder.path())), 5);
+    assert_eq!(first_int(source), 1);
+}
+
+#[test]
 fn recursion_is_refused_where_the_compiler_has_none() {
     let source = "int g(int n);\nint f(int n) { return n < 2 ? 1 : g(n - 1) + g(n - 2); }\nint g(int n) { return f(n); }
         kernel void k(global int *x) { x[0] = f(x[0] + 5); }";
