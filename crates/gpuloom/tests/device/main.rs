@@ -9,6 +9,7 @@ mod launches;
 mod loops;
 mod pipelines;
 mod runners;
+mod saved_files;
 mod sources;
 mod structs;
 mod tasks;

@@ -241,6 +241,7 @@ fn npy_files_load_in_any_order_byte_order_and_version() {
     }
     let bytes =
         |shape: &str| format!("{{'descr': '|u1', 'fortran_order': False, 'shape': {shape}}}");
+    assert_eq!(load(npy(1, &bytes("(2L, 3L)"), &[7; 6])).unwrap(), [7; 6]);
     assert_eq!(load(npy(1, &bytes("(2, 3)"), &[6, 5, 4, 3, 2, 1])).unwrap(), [6, 5, 4, 3, 2, 1]);
     refused(load(npy(1, &bytes("(3, 2)"), &[0; 6])), Argument, &["shape (2, 3)", "shape (3, 2)"]);
     refused(load(npy(1, header, &by_columns[..40])), File, &["40 bytes", "takes 48"]);

@@ -3,6 +3,7 @@
 use crate::data::{Array, ArrayView, DType, Field, Shape, Strided, StructType};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use std::io::{self, Read, Write};
+use std::ops::Range;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -12,7 +13,8 @@ const MAX_NESTING: i32 = 16;
 pub fn read(mut file: impl Read, len: u64) -> io::Result<Array> {
     let mut start = Vec::new();
     (&mut file).take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
-    check_header(&start)?;
+    let text = check_header(&start)?;
+    blank_long_suffixes(&mut start[text]);
     let mut rest = &start[..];
     let header = NpyHeader::from_reader(&mut rest)?;
     let (present, file) = (len.saturating_sub((start.len() - rest.len()) as u64), rest.chain(file));
@@ -31,14 +33,25 @@ pub fn read(mut file: impl Read, len: u64) -> io::Result<Array> {
     Array::copy_of(view).map_err(io::Error::other)
 }
 
-/// Refuses what the header's parser would overflow on: deep nesting and absurd sizes.
-fn check_header(start: &[u8]) -> io::Result<()> {
+/// Python 2 wrote a shape as `(2L, 3L)`, and NumPy still reads that.
+fn blank_long_suffixes(header: &mut [u8]) {
+    for at in 2..header.len() {
+        if matches!(header[at - 2..=at], [b'0'..=b'9', b'L', b',' | b')']) {
+            header[at - 1] = b' ';
+        }
+    }
+}
+
+/// Where the header's text is. Refuses what its parser would overflow on: deep nesting and absurd
+/// sizes.
+fn check_header(start: &[u8]) -> io::Result<Range<usize>> {
     let refuse = |why: &str| Err(io::Error::other(why));
     let (length, text) = match start.strip_prefix(MAGIC) {
         Some([1, _, a, b, text @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), text),
         Some([2 | 3, _, a, b, c, d, text @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), text),
         _ => return refuse("it is not a .npy file"),
     };
+    let before = start.len() - text.len();
     let Some(text) = text.get(..length as usize) else {
         return refuse("its header is cut short, or longer than 1 MiB");
     };
@@ -53,7 +66,10 @@ fn check_header(start: &[u8]) -> io::Result<()> {
     let shape = text.rsplit("shape").next().unwrap_or_default().split(')').next();
     let lens = shape.unwrap_or_default().split(|c: char| !c.is_ascii_digit());
     let count: f64 = lens.filter_map(|len| len.parse::<f64>().ok()).map(|n| n.max(1.0)).product();
-    if count > 1e18 { refuse("its shape is impossibly large") } else { Ok(()) }
+    if count > 1e18 {
+        return refuse("its shape is impossibly large");
+    }
+    Ok(before..before + length as usize)
 }
 
 fn dtype_of(stored: &npyz::DType) -> io::Result<DType> {
