@@ -238,12 +238,16 @@ impl Input {
     }
 
     pub fn is_shader(&self) -> bool {
-        self.has_extension(&["frag", "glsl", "glslf", "fs", "vert", "glslv", "vs", "comp"])
+        self.has_extension(&["frag", "glsl", "glslf", "fs"])
+            || self.shader_stage() != Stage::Fragment
     }
 
     pub fn shader_stage(&self) -> Stage {
         match () {
             () if self.has_extension(&["vert", "glslv", "vs"]) => Stage::Vertex,
+            () if self.has_extension(&["tesc"]) => Stage::TessControl,
+            () if self.has_extension(&["tese"]) => Stage::TessEvaluation,
+            () if self.has_extension(&["geom"]) => Stage::Geometry,
             () if self.has_extension(&["comp"]) => Stage::Compute,
             () => Stage::Fragment,
         }

@@ -5,9 +5,9 @@ use super::executor::{Executor, Pace, execute};
 use super::store::Backing;
 use super::timeline::Event;
 use super::transfer::blame;
-use crate::backend::gl::Texture;
+use crate::backend::gl::{Sampled, Texture};
 use crate::error::{Error, Result};
-use crate::plan::gl::TextureFormat;
+use crate::plan::gl::{SampledFormat, TextureFormat};
 use crate::plan::{
     self, Action, BufferId, Command, Driver, Moment, Params, Place, Plan, Resource, Resources,
     Rounds, Scope, Sink, Step,
@@ -202,6 +202,13 @@ impl Engine {
             );
             link.count_allocation();
             return Ok(());
+        }
+        if let (Place::Sampled(kind, texel), Some(graphics)) = (place, &self.links.graphics) {
+            let format = SampledFormat::of(&self.resources[buffer], kind, texel);
+            let memory = Sampled::allocate(graphics, format.map_err(Error::argument)?)?;
+            self.store.add(buffer, place, Backing::Unpooled(memory.into()));
+            link.count_allocation();
+            return self.provide(buffer, Place::GL);
         }
         let memory =
             link.allocate(self.resources[buffer].device_bytes(), &|| self.describe(buffer))?;

@@ -20,6 +20,8 @@ pub(crate) struct ShaderSource {
     pub main: Source,
     pub is_compute: bool,
     pub vertex: Option<Source>,
+    /// The stages between the vertex and the fragment shader, in order.
+    pub between: Vec<(Source, Stage)>,
     /// Its number of targets, if the pass draws all of them with no blending or depth.
     pub plain_targets: Option<usize>,
 }
@@ -53,13 +55,14 @@ pub fn check_shader(source: &Source, stage: Stage, device: Option<&str>) -> Resu
 impl Stages {
     pub fn read(graphics: &Graphics, source: &ShaderSource) -> Result<Stages> {
         let default = Source::from(DEFAULT_VERTEX_SHADER);
-        let all = match source.is_compute {
+        let mut all = match source.is_compute {
             true => vec![(&source.main, Stage::Compute)],
             false => vec![
                 (source.vertex.as_ref().unwrap_or(&default), Stage::Vertex),
                 (&source.main, Stage::Fragment),
             ],
         };
+        all.splice(1..1, source.between.iter().map(|(source, stage)| (source, *stage)));
         Stages::read_each(graphics, &all)
     }
 
@@ -110,14 +113,20 @@ impl Stages {
         let versions: Vec<_> =
             self.0.iter().filter_map(|stage| faults.keep(version_for(graphics, stage))).collect();
         faults.finish()?;
-        if let Some(input) = main.unfed_input(&self.0[0]) {
+        let mut pairs = self.0.iter().zip(&self.0[1..]);
+        if let Some((input, before, taker)) =
+            pairs.find_map(|(a, b)| Some((b.unfed_input(a)?, a, b)))
+        {
             let giver = if source.vertex.is_some() {
-                "the vertex shader has no such output"
+                &format!("`{}` has no such output", before.name)
             } else {
                 "without `vertex`, there is only `vec2 v_texcoord`"
             };
-            return Err(Error::build(format!("nothing gives `{}` to `{}`", input.name, main.name))
-                .at(&input.span, giver));
+            return Err(Error::build(format!(
+                "nothing gives `{}` to `{}`",
+                input.name, taker.name
+            ))
+            .at(&input.span, giver));
         }
         let plain = self
             .0
@@ -161,7 +170,7 @@ impl Stages {
                 && !main.uses("discard")
                 && !main.uses("gl_SampleMask"),
             why_not_compute,
-            sets_point_size: self.0[0].uses("gl_PointSize"),
+            sets_point_size: self.0.iter().any(|stage| stage.uses("gl_PointSize")),
             asks_lengths: self.0.iter().any(|stage| {
                 stage.text().split('.').any(|after| after.trim_start().starts_with("length"))
             }),

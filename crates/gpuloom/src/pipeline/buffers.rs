@@ -25,6 +25,7 @@ enum Kind {
     Buffer {
         element: DType,
         shape: Node,
+        sampler: Sampler,
     },
     Texture(TextureSpec),
     /// A mesh's.
@@ -76,7 +77,8 @@ impl ResourceSpec {
         all_built: bool,
         faults: &mut Faults,
     ) -> Result<Option<Self>> {
-        let fields = node.fields("a buffer", &["type", "shape", "init"], faults)?;
+        let fields =
+            node.fields("a buffer", &["type", "shape", "init", "filter", "wrap"], faults)?;
         let (type_node, shape) = (fields.need("type")?, fields.need("shape")?.clone());
         let name = type_node.text()?;
         let program = programs.iter().find(|program| program.source().has_type(name));
@@ -101,7 +103,8 @@ impl ResourceSpec {
             }
         };
         let (declaration, init) = (node.spelt(), fields.get("init").cloned());
-        Ok(Some(ResourceSpec { declaration, kind: Kind::Buffer { element, shape }, init }))
+        let kind = Kind::Buffer { element, shape, sampler: textures::sampler(&fields, "linear")? };
+        Ok(Some(ResourceSpec { declaration, kind, init }))
     }
 
     pub fn is_texture(&self) -> bool {
@@ -116,7 +119,8 @@ impl ResourceSpec {
     pub fn sampler(&self) -> Sampler {
         match &self.kind {
             Kind::Texture(texture) => texture.sampler,
-            _ => Sampler::default(),
+            Kind::Buffer { sampler, .. } => *sampler,
+            Kind::Given(_) => Sampler::default(),
         }
     }
 
@@ -130,7 +134,7 @@ impl ResourceSpec {
             Kind::Given(array) => {
                 Ok(Resource::new(array.dtype(), array.shape().clone(), Typing::Settled))
             }
-            Kind::Buffer { element, shape: node } => {
+            Kind::Buffer { element, shape: node, .. } => {
                 let (shape, dtype) = parameters::sizes(node, params)?.absorb(element.for_host());
                 let layout =
                     Layout::new(&dtype, &shape, element).map_err(|why| node.expected(&why))?;

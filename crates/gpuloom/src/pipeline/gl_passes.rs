@@ -8,18 +8,21 @@ use crate::plan::Name;
 use crate::plan::gl::{Blend, Mode, Raster};
 
 const SHARED_KEYS: [&str; 6] = ["inputs", "images", "ssbos", "ubos", "uniforms", "defaults"];
-const RENDER_KEYS: [&str; 6] = ["vertex", "output", "clear", "blend", "depth", "draw"];
-const DRAW_KEYS: [&str; 7] =
-    ["mode", "count", "attributes", "indices", "mesh", "instances", "per_instance"];
-const MODES: [(&str, Mode); 7] = [
-    ("points", Mode::Points),
-    ("lines", Mode::Lines),
-    ("line_strip", Mode::LineStrip),
-    ("line_loop", Mode::LineLoop),
-    ("triangles", Mode::Triangles),
-    ("triangle_strip", Mode::TriangleStrip),
-    ("triangle_fan", Mode::TriangleFan),
+const RENDER_KEYS: [&str; 9] = [
+    "vertex",
+    "tess_control",
+    "tess_evaluation",
+    "geometry",
+    "output",
+    "clear",
+    "blend",
+    "depth",
+    "draw",
 ];
+const DRAW_KEYS: [&str; 8] =
+    ["mode", "patch", "count", "attributes", "indices", "mesh", "instances", "per_instance"];
+/// What every driver with tessellation takes.
+const LARGEST_PATCH: u8 = 32;
 
 pub(super) fn keys(is_compute: bool) -> Vec<&'static str> {
     [&SHARED_KEYS[..], if is_compute { &["dispatch"][..] } else { &RENDER_KEYS }].concat()
@@ -109,6 +112,18 @@ impl Reader<'_> {
         if targets.is_empty() {
             return Err(output.expected("one or more textures"));
         }
+        for (key, needed) in [
+            ("geometry", "vertex"),
+            ("tess_evaluation", "vertex"),
+            ("tess_control", "tess_evaluation"),
+        ] {
+            if let (Some(stage), None) = (fields.get(key), fields.get(needed)) {
+                return Err(Error::pipeline(format!(
+                    "a pass with `{key}` needs a `{needed}` shader"
+                ))
+                .at(&stage.span, ""));
+            }
+        }
         self.targets.extend(targets.iter().cloned());
         let (mode, geometry) = match (fields.get("draw"), fields.get("vertex")) {
             (None, None) => (Mode::Triangles, Geometry::WholeTarget(None)),
@@ -145,8 +160,16 @@ impl Reader<'_> {
             (None, indices) => (None, indices.map(|name| name.text().map(Name::from)).transpose()?),
         };
         let usual = if indices.is_some() { Mode::Triangles } else { Mode::Points };
-        let mode =
-            fields.get("mode").map_or(Ok(usual), |mode| word("there is no mode", mode, &MODES))?;
+        let mode = match (fields.get("mode"), fields.get("patch")) {
+            (None, None) => usual,
+            (Some(mode), None) => word("there is no mode", mode, &Mode::NAMED)?,
+            (None, Some(patch)) => patches(patch)?,
+            (Some(mode), Some(_)) => {
+                return Err(
+                    Error::pipeline("a `draw` with `patch` has no `mode`").at(&mode.span, "")
+                );
+            }
+        };
         let draw = Draw {
             count: fields.get("count").cloned(),
             instances: fields.get("instances").cloned(),
@@ -165,6 +188,14 @@ impl Draw {
         let (_, offset, width) = meshes::INPUTS.into_iter().find(|input| input.0 == name)?;
         Some((self.mesh.as_ref()?, offset, width))
     }
+}
+
+fn patches(node: &Node) -> Result<Mode> {
+    let asked = node.number()?;
+    let vertices = (1..=LARGEST_PATCH).find(|&count| f64::from(count) == asked);
+    vertices
+        .map(Mode::Patches)
+        .ok_or_else(|| node.expected(&format!("1 to {LARGEST_PATCH} vertices")))
 }
 
 fn channel((index, texture): (usize, &Node)) -> Member {

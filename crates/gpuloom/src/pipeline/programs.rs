@@ -5,6 +5,7 @@ use super::json::{Fields, Json, Node};
 use crate::data::Value;
 use crate::engine::ShaderSource;
 use crate::error::{ErrorKind, Result};
+use crate::source::glsl::Stage;
 use crate::source::{Library, Snippet, Source, SourceOptions};
 use crate::text::Span;
 use indexmap::IndexMap;
@@ -12,6 +13,13 @@ use indexmap::IndexMap;
 /// The keys of a pass that [`Sources::add`] reads.
 pub(super) const KEYS: [&str; 8] =
     ["program", "macros", "functions", "files", "defines", "include", "options", "library"];
+
+/// The keys of the stages between a vertex and a fragment shader, in order.
+pub(super) const STAGES: [(&str, Stage); 3] = [
+    ("tess_control", Stage::TessControl),
+    ("tess_evaluation", Stage::TessEvaluation),
+    ("geometry", Stage::Geometry),
+];
 
 /// Each distinct file and set of options once, by a text that tells them apart.
 #[derive(Default)]
@@ -60,7 +68,10 @@ impl Sources {
         let label = pass.get("name").map_or(Ok("in this pass".into()), |name| {
             name.text().map(|name| format!("in pass `{name}`"))
         })?;
-        let source = ShaderSource { main, is_compute, vertex, plain_targets };
+        let between = STAGES.iter().filter_map(|&(key, stage)| Some((pass.get(key)?, stage)));
+        let between =
+            between.map(|(name, stage)| Ok((read(name)?, stage))).collect::<Result<_>>()?;
+        let source = ShaderSource { main, is_compute, vertex, between, plain_targets };
         Ok(self.shaders.insert_full(spelt, (source, (pass.node.span.clone(), label))).0)
     }
 }
@@ -68,6 +79,7 @@ impl Sources {
 fn spelt(pass: &Fields) -> String {
     KEYS.iter()
         .chain(&["vertex"])
+        .chain(STAGES.iter().map(|(key, _)| key))
         .map(|key| pass.get(key).map_or("", |node| node.span.text()))
         .collect::<Vec<_>>()
         .join("\0")

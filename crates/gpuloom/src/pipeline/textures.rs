@@ -46,10 +46,7 @@ impl TextureSpec {
     ) -> Result<Self> {
         let (scalar, channels) = fields.get("format").map_or(Ok((Scalar::F32, 4)), format)?;
         let is_integer = matches!(scalar, Scalar::I32 | Scalar::U32);
-        let word = |key, default| fields.get(key).map_or(Ok(default), Node::text);
-        let filter = word("filter", if is_integer { "nearest" } else { "linear" })?;
-        let sampler = Sampler::from_words(filter, word("wrap", "clamp")?, false)
-            .map_err(|error| error.with_kind(ErrorKind::Pipeline).at(&fields.node.span, ""))?;
+        let sampler = sampler(fields, if is_integer { "nearest" } else { "linear" })?;
         if let Some(filter) =
             fields.get("filter").filter(|_| is_integer && sampler.filter == Filter::Linear)
         {
@@ -79,6 +76,13 @@ impl TextureSpec {
             Typing::Settled,
         ))
     }
+}
+
+/// From a texture's or a buffer's `filter` and `wrap`.
+pub(super) fn sampler(fields: &Fields, usual_filter: &'static str) -> Result<Sampler> {
+    let word = |key, default| fields.get(key).map_or(Ok(default), Node::text);
+    Sampler::from_words(word("filter", usual_filter)?, word("wrap", "clamp")?, false)
+        .map_err(|error| error.with_kind(ErrorKind::Pipeline).at(&fields.node.span, ""))
 }
 
 fn format(node: &Node) -> Result<(Scalar, usize)> {

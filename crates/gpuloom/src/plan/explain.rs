@@ -94,7 +94,7 @@ impl Explainer<'_> {
             Place::Host => "the host".into(),
             Place::Device(driver) => driver.to_string(),
             Place::Image(..) => "an image".to_string(),
-            Place::Texture(_) => "a texture".to_string(),
+            Place::Texture(_) | Place::Sampled(..) => "a texture".to_string(),
         };
         let note = |command| match command {
             Command::Move { buffer, from, to, .. } => {

@@ -25,6 +25,8 @@ pub(crate) enum Place {
     Image(u8, Texel),
     /// An OpenGL texture that is read in this way.
     Texture(Texel),
+    /// A copy for a sampler of another kind. It is current only while the OpenGL buffer is.
+    Sampled(super::gl::SamplerKind, Texel),
 }
 
 impl Place {
@@ -36,7 +38,7 @@ impl Place {
             Place::Host => None,
             Place::Device(driver) => Some(driver),
             Place::Image(..) => Some(Driver::OpenCl),
-            Place::Texture(_) => Some(Driver::OpenGl),
+            Place::Texture(_) | Place::Sampled(..) => Some(Driver::OpenGl),
         }
     }
 
@@ -44,7 +46,7 @@ impl Place {
     pub fn gateway(self) -> Option<Place> {
         match self {
             Place::Image(..) => Some(Place::OPENCL),
-            Place::Texture(_) => Some(Place::GL),
+            Place::Texture(_) | Place::Sampled(..) => Some(Place::GL),
             Place::Host | Place::Device(_) => None,
         }
     }

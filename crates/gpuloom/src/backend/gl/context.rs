@@ -297,6 +297,8 @@ impl Context {
                 |axis| gl.get_parameter_indexed_i32(glow::MAX_COMPUTE_WORK_GROUP_COUNT, axis);
             GlLimits {
                 texture_side: gl.get_parameter_i32(glow::MAX_TEXTURE_SIZE) as usize,
+                volume_side: gl.get_parameter_i32(glow::MAX_3D_TEXTURE_SIZE) as usize,
+                layers: gl.get_parameter_i32(glow::MAX_ARRAY_TEXTURE_LAYERS) as usize,
                 targets: gl.get_parameter_i32(glow::MAX_DRAW_BUFFERS) as usize,
                 groups: [0, 1, 2]
                     .map(|axis| if computes { groups(axis) as u32 as usize } else { 0 }),

@@ -10,6 +10,7 @@ mod pass;
 mod program;
 mod queue;
 mod reflect;
+mod sampled;
 mod scan;
 mod texture;
 
@@ -18,5 +19,6 @@ pub use device::{Wish, open};
 pub use memory::exchange;
 pub use program::Program;
 pub use queue::Queue;
+pub use sampled::Sampled;
 pub use scan::scan;
 pub use texture::Texture;

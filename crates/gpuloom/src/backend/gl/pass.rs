@@ -3,12 +3,13 @@
 use super::context::{Context, named};
 use super::memory::Buffer;
 use super::program::Program;
+use super::sampled::Sampled;
 use super::texture::{Texture, internal_format, scalar_type};
 use crate::backend::{Guard, Memories};
 use crate::data::Scalar;
 use crate::error::{Error, Result};
-use crate::plan::gl::{Attribute, Blend, Invocation, Job, Mode, Raster, Role};
-use crate::plan::{Filter, Sampler, Wrap};
+use crate::plan::gl::{Attribute, Blend, Invocation, Job, Mode, Raster, Role, SamplerKind};
+use crate::plan::{Filter, Place, Sampler, Wrap};
 use crate::source::Texel;
 use crate::source::glsl::Form;
 use glow::HasContext;
@@ -21,7 +22,8 @@ type Colors = SmallVec<[glow::Texture; 4]>;
 #[derive(Default)]
 pub(super) struct Caches {
     framebuffers: FxHashMap<(Colors, Option<glow::Texture>), glow::Framebuffer>,
-    samplers: FxHashMap<Sampler, glow::Sampler>,
+    /// With whether each compares depths.
+    samplers: FxHashMap<(Sampler, bool), glow::Sampler>,
 }
 
 impl Caches {
@@ -63,8 +65,13 @@ impl Caches {
         }
     }
 
-    fn sampler(&mut self, context: &Context, sampler: Sampler) -> Result<glow::Sampler> {
-        if let Some(&known) = self.samplers.get(&sampler) {
+    fn sampler(
+        &mut self,
+        context: &Context,
+        sampler: Sampler,
+        compares: bool,
+    ) -> Result<glow::Sampler> {
+        if let Some(&known) = self.samplers.get(&(sampler, compares)) {
             return Ok(known);
         }
         let filter = if sampler.filter == Filter::Linear { glow::LINEAR } else { glow::NEAREST };
@@ -78,14 +85,18 @@ impl Caches {
             glow::TEXTURE_MAG_FILTER,
             glow::TEXTURE_WRAP_S,
             glow::TEXTURE_WRAP_T,
+            glow::TEXTURE_WRAP_R,
+            glow::TEXTURE_COMPARE_MODE,
         ];
+        let comparison = if compares { glow::COMPARE_REF_TO_TEXTURE } else { glow::NONE };
         // SAFETY: the context is current.
         unsafe {
             let name = named(context.gl.create_sampler())?;
-            for (key, value) in keys.into_iter().zip([filter, filter, wrap, wrap]) {
+            for (key, value) in keys.into_iter().zip([filter, filter, wrap, wrap, wrap, comparison])
+            {
                 context.gl.sampler_parameter_i32(name, key, value as i32);
             }
-            Ok(*self.samplers.entry(sampler).or_insert(name))
+            Ok(*self.samplers.entry((sampler, compares)).or_insert(name))
         }
     }
 }
@@ -165,10 +176,15 @@ fn bind<'a>(context: &Context, pass: &Invocation, memories: &'a dyn Memories) ->
             match *role {
                 Role::Sampler { unit, sampler } => {
                     gl.active_texture(glow::TEXTURE0 + unit);
-                    gl.bind_texture(glow::TEXTURE_2D, Some(to_read(Texture::of(memory)?)?));
+                    if let Place::Sampled(..) = place {
+                        Sampled::of(memory)?.bind(context);
+                    } else {
+                        gl.bind_texture(glow::TEXTURE_2D, Some(to_read(Texture::of(memory)?)?));
+                    }
+                    let compares = matches!(place, Place::Sampled(SamplerKind::Shadow, _));
                     gl.bind_sampler(
                         unit,
-                        Some(context.caches.borrow_mut().sampler(context, sampler)?),
+                        Some(context.caches.borrow_mut().sampler(context, sampler, compares)?),
                     );
                 }
                 Role::Image { unit, may_write } => {
@@ -310,10 +326,8 @@ fn aim(
     Ok(())
 }
 
-fn draw(context: &Context, raster: Raster, bound: &Bound, count: i32, instances: i32) {
-    use glow::{ONE, ONE_MINUS_SRC_ALPHA, SRC_ALPHA};
-    let gl = &context.gl;
-    let mode = match raster.mode {
+pub(super) fn mode_code(mode: Mode) -> u32 {
+    match mode {
         Mode::Points => glow::POINTS,
         Mode::Lines => glow::LINES,
         Mode::LineStrip => glow::LINE_STRIP,
@@ -321,12 +335,25 @@ fn draw(context: &Context, raster: Raster, bound: &Bound, count: i32, instances:
         Mode::Triangles => glow::TRIANGLES,
         Mode::TriangleStrip => glow::TRIANGLE_STRIP,
         Mode::TriangleFan => glow::TRIANGLE_FAN,
-    };
+        Mode::LinesAdjacency => glow::LINES_ADJACENCY,
+        Mode::LineStripAdjacency => glow::LINE_STRIP_ADJACENCY,
+        Mode::TrianglesAdjacency => glow::TRIANGLES_ADJACENCY,
+        Mode::TriangleStripAdjacency => glow::TRIANGLE_STRIP_ADJACENCY,
+        Mode::Patches(_) => glow::PATCHES,
+    }
+}
+
+fn draw(context: &Context, raster: Raster, bound: &Bound, count: i32, instances: i32) {
+    use glow::{ONE, ONE_MINUS_SRC_ALPHA, SRC_ALPHA};
+    let (gl, mode) = (&context.gl, mode_code(raster.mode));
     switch(context, glow::DEPTH_TEST, raster.tests_depth);
     switch(context, glow::BLEND, raster.blend.is_some());
     // SAFETY: the context is current, the planner has checked the counts against the buffers, and
     // indices are in a bound buffer, so their offset is no address.
     unsafe {
+        if let Mode::Patches(vertices) = raster.mode {
+            gl.patch_parameter_i32(glow::PATCH_VERTICES, vertices.into());
+        }
         match raster.blend {
             Some(Blend::Alpha) => {
                 gl.blend_func_separate(SRC_ALPHA, ONE_MINUS_SRC_ALPHA, ONE, ONE_MINUS_SRC_ALPHA)

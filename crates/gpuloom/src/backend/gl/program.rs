@@ -61,6 +61,9 @@ fn compile(context: &Context, stage: Stage, text: &str) -> Result<Result<glow::S
         &context.gl,
         match stage {
             Stage::Vertex => glow::VERTEX_SHADER,
+            Stage::TessControl => glow::TESS_CONTROL_SHADER,
+            Stage::TessEvaluation => glow::TESS_EVALUATION_SHADER,
+            Stage::Geometry => glow::GEOMETRY_SHADER,
             Stage::Fragment => glow::FRAGMENT_SHADER,
             Stage::Compute => glow::COMPUTE_SHADER,
         },
@@ -124,8 +127,8 @@ impl Program {
                 program.target_size =
                     gl.get_uniform_location(name, &format!("{TARGET_PREFIX}size"));
             }
-            let interface =
-                reflect::interface(context, name, globals, stages[0].0 == Stage::Vertex)?;
+            let stages: Vec<_> = stages.iter().map(|(stage, _)| *stage).collect();
+            let interface = reflect::interface(context, name, globals, &stages)?;
             let setters =
                 interface.uniforms.iter().map(|uniform| Setter::of(context, uniform.gl_type));
             program.setters = setters.collect::<Result<_>>()?;

@@ -3,6 +3,7 @@
 use super::context::{Context, Graphics, named};
 use super::memory::{Buffer, LARGEST_BUFFER};
 use super::pass;
+use super::sampled::Sampled;
 use super::texture::Texture;
 use crate::backend::{Backend, Fence, Memories, Memory, Visitor};
 use crate::data::{HostBytes, Storage};
@@ -43,6 +44,9 @@ fn run(context: &Context, command: &Command, memories: &dyn Memories) -> Result<
         }
         Command::CopyTexture { from, to, place } => {
             texture_of(from, place)?.copy_to(context, texture_of(to, place)?.front())?
+        }
+        Command::Move { buffer, to: to @ Place::Sampled(..), .. } => {
+            Sampled::of(memories.get(buffer, to)?)?.load(context, Some(buffer_of(buffer)?))
         }
         Command::Move { buffer, from: Place::GL, to, .. } => {
             texture_of(buffer, to)?.load(context, buffer_of(buffer)?)

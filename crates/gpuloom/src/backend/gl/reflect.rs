@@ -1,12 +1,15 @@
 //! Asks the driver what a linked program uses, and gives each texture and block a binding point.
 
 use super::context::Context;
+use super::pass::mode_code;
 use super::program::type_suffix;
 use crate::data::Scalar;
 use crate::error::{Error, Result};
-use crate::plan::gl::{Block, GlType, Input, Interface, Member, TextureUse, Uniform};
+use crate::plan::gl::{
+    Block, GlType, Input, Interface, Member, Mode, SamplerKind, TextureUse, Uniform,
+};
 use crate::source::Texel;
-use crate::source::glsl::{Global, Storage, TARGET_PREFIX, own_name};
+use crate::source::glsl::{Global, Stage, Storage, TARGET_PREFIX, own_name};
 use glow::HasContext;
 use std::ffi::c_void;
 
@@ -22,7 +25,7 @@ pub(super) fn interface(
     context: &Context,
     program: glow::Program,
     globals: &[Global],
-    has_inputs: bool,
+    stages: &[Stage],
 ) -> Result<Interface> {
     let mut reflector = Reflector { context, program, globals, interface: Interface::default() };
     reflector.uniform_blocks();
@@ -30,10 +33,18 @@ pub(super) fn interface(
     if context.version >= 430 {
         reflector.storage_blocks()?;
     }
-    if has_inputs {
+    if stages.contains(&Stage::Vertex) {
         reflector.inputs()?;
     }
     let mut interface = reflector.interface;
+    interface.tessellates = stages.contains(&Stage::TessEvaluation);
+    if stages.contains(&Stage::Geometry) && !interface.tessellates {
+        // SAFETY: the context is current.
+        let code =
+            unsafe { context.gl.get_program_parameter_i32(program, glow::GEOMETRY_INPUT_TYPE) };
+        let mut modes = Mode::NAMED.into_iter().map(|(_, mode)| mode);
+        interface.primitive = modes.find(|&mode| mode_code(mode) == code as u32);
+    }
     for block in interface.uniform_blocks.iter_mut().chain(&mut interface.storage_blocks) {
         block.members.sort_by_key(|member| member.offset);
     }
@@ -57,7 +68,8 @@ impl<'a> Reflector<'a> {
             Error::build(format!("nothing can be given to `{name}`"))
                 .at_any(self.global(name, storage).map(|global| &global.span), "")
                 .help(
-                    "shaders take numbers, vectors, matrices, blocks, and 2-D samplers and images",
+                    "shaders take numbers, vectors, matrices, blocks, 2-D images, and samplers that \
+                     are 1D, 2D, 2DRect, 2DShadow, 2DArray, 3D or Cube",
                 )
         })
     }
@@ -115,11 +127,10 @@ impl<'a> Reflector<'a> {
             // NVIDIA's compiler may list constants of its own.
             if ["gl_", "_main_", TARGET_PREFIX].iter().any(|start| name.starts_with(start)) {
                 continue;
-            } else if let Some((texel, is_image)) = texture_type(active.utype) {
+            } else if let Some(form) = texture_type(active.utype) {
                 match len {
-                    Some(len) => (0..len)
-                        .for_each(|i| self.texture(&format!("{name}[{i}]"), texel, is_image)),
-                    None => self.texture(name, texel, is_image),
+                    Some(len) => (0..len).for_each(|i| self.texture(&format!("{name}[{i}]"), form)),
+                    None => self.texture(name, form),
                 }
                 continue;
             }
@@ -187,7 +198,7 @@ impl<'a> Reflector<'a> {
         Ok(())
     }
 
-    fn texture(&mut self, reported: &str, texel: Texel, is_image: bool) {
+    fn texture(&mut self, reported: &str, (texel, kind, is_image): TextureType) {
         let (name, location) =
             (own_name(reported), glow::NativeUniformLocation(self.location(reported) as u32));
         let (gl, global) = (&self.context.gl, self.global(&name, Storage::Uniform));
@@ -202,6 +213,7 @@ impl<'a> Reflector<'a> {
         list.push(TextureUse {
             name,
             texel,
+            kind,
             binding: layout().any(|key| key == "binding").then_some(binding[0] as u32),
             format: layout()
                 .find(|key| key.starts_with('r') && key.contains(char::is_numeric))
@@ -317,17 +329,29 @@ fn member_name(block: &Block, reported: &str) -> String {
     name.strip_prefix(&prefix).unwrap_or(&name).into()
 }
 
-/// How a 2-D sampler or image is read, and whether it is an image.
-fn texture_type(code: u32) -> Option<(Texel, bool)> {
-    Some(match code {
-        glow::SAMPLER_2D => (Texel::Float, false),
-        glow::INT_SAMPLER_2D => (Texel::Signed, false),
-        glow::UNSIGNED_INT_SAMPLER_2D => (Texel::Unsigned, false),
-        glow::IMAGE_2D => (Texel::Float, true),
-        glow::INT_IMAGE_2D => (Texel::Signed, true),
-        glow::UNSIGNED_INT_IMAGE_2D => (Texel::Unsigned, true),
-        _ => return None,
-    })
+/// How a sampler or an image is read, its kind unless it is plain 2-D, and whether it is an image.
+type TextureType = (Texel, Option<SamplerKind>, bool);
+
+fn texture_type(code: u32) -> Option<TextureType> {
+    use SamplerKind::*;
+    use glow::*;
+    let samplers: [(_, &[u32]); 7] = [
+        (None, &[SAMPLER_2D, INT_SAMPLER_2D, UNSIGNED_INT_SAMPLER_2D]),
+        (Some(Line), &[SAMPLER_1D, INT_SAMPLER_1D, UNSIGNED_INT_SAMPLER_1D]),
+        (Some(Rectangle), &[SAMPLER_2D_RECT, INT_SAMPLER_2D_RECT, UNSIGNED_INT_SAMPLER_2D_RECT]),
+        (Some(Shadow), &[SAMPLER_2D_SHADOW]),
+        (Some(Volume), &[SAMPLER_3D, INT_SAMPLER_3D, UNSIGNED_INT_SAMPLER_3D]),
+        (Some(Array), &[SAMPLER_2D_ARRAY, INT_SAMPLER_2D_ARRAY, UNSIGNED_INT_SAMPLER_2D_ARRAY]),
+        (Some(Cube), &[SAMPLER_CUBE, INT_SAMPLER_CUBE, UNSIGNED_INT_SAMPLER_CUBE]),
+    ];
+    let texel = |codes: &[u32]| {
+        let index = codes.iter().position(|&known| known == code)?;
+        Some([Texel::Float, Texel::Signed, Texel::Unsigned][index])
+    };
+    match texel(&[IMAGE_2D, INT_IMAGE_2D, UNSIGNED_INT_IMAGE_2D]) {
+        Some(texel) => Some((texel, None, true)),
+        None => samplers.into_iter().find_map(|(kind, codes)| Some((texel(codes)?, kind, false))),
+    }
 }
 
 fn number_type(code: u32) -> Option<GlType> {

@@ -59,7 +59,7 @@ pub(super) fn scalar_type(scalar: Scalar) -> u32 {
 }
 
 /// The format and the type of its texels in a buffer.
-fn transfer_format(format: &TextureFormat) -> (u32, u32) {
+pub(super) fn transfer_format(format: &TextureFormat) -> (u32, u32) {
     use glow::*;
     let orders = match format.texel {
         Texel::Float => [RED, RG, RGB, RGBA],

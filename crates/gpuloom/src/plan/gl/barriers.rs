@@ -69,7 +69,7 @@ struct Access {
 
 impl Access {
     fn transfer(buffer: BufferId, place: Place, bits: u32) -> Option<Access> {
-        let is_texture = matches!(place, Place::Texture(_));
+        let is_texture = matches!(place, Place::Texture(_) | Place::Sampled(..));
         (place.driver() == Some(Driver::OpenGl)).then_some(Access {
             buffer,
             is_texture,
@@ -145,8 +145,12 @@ fn accesses(command: &Command) -> SmallVec<[Access; 4]> {
         }
         Command::Move { buffer, from, to, .. } => [(from, to), (to, from)]
             .map(|(place, other)| match (place, other) {
-                (Place::Texture(_), _) => Access::transfer(buffer, place, TEXTURE_UPDATE),
-                (_, Place::Texture(_)) => Access::transfer(buffer, place, PIXEL_BUFFER),
+                (Place::Texture(_) | Place::Sampled(..), _) => {
+                    Access::transfer(buffer, place, TEXTURE_UPDATE)
+                }
+                (_, Place::Texture(_) | Place::Sampled(..)) => {
+                    Access::transfer(buffer, place, PIXEL_BUFFER)
+                }
                 _ => Access::transfer(buffer, place, BUFFER_UPDATE),
             })
             .into(),

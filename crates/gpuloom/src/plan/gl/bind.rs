@@ -2,14 +2,15 @@
 
 use super::pass::Use;
 use super::uniforms::Surroundings;
-use super::{Block, Drawing, Job, Role, Shade, Shader, Shading, TextureFormat, Work};
-use super::{blocks, vertices};
+use super::{Block, Drawing, Job, Mode, Role, Shade, Shader, Shading, TextureFormat, Work};
+use super::{SampledFormat, SamplerKind, blocks, vertices};
 use crate::data::{Mismatch, Value};
 use crate::error::{Error, Faults, Result};
 use crate::plan::bind::{Binder, Nesting};
 use crate::plan::command::Binding;
-use crate::plan::{Filter, Name, Place, Resource, Sampler, Slot};
+use crate::plan::{Filter, Name, Place, Resource, Sampler, Slot, Wrap};
 use crate::source::Texel;
+use crate::source::glsl::Output;
 use crate::text::Span;
 
 /// One pass while it is checked.
@@ -101,13 +102,24 @@ impl Checker<'_, '_> {
             (0..).zip(interface.samplers.iter().zip(&shading.samplers))
         {
             let declared = (&*format!("`{}`", used.name), used.span.as_ref());
-            let Some((slot, _)) = self.texture(name, declared, used.texel, None) else {
-                continue;
+            let (texel, limits) = (used.texel, self.shader.limits);
+            let found = match used.kind {
+                Some(kind) => self
+                    .examine(name, declared, |resource| {
+                        SampledFormat::of(resource, kind, texel)?.check_size(limits)
+                    })
+                    .map(|(slot, ())| (slot, Place::Sampled(kind, texel))),
+                None => (self.texture(name, declared, texel, None))
+                    .map(|(slot, _)| (slot, Place::Texture(texel))),
             };
+            let Some((slot, place)) = found else { continue };
             // OpenGL reads zeros from an integer texture that is filtered.
             let filter = if used.texel == Texel::Float { sampler.filter } else { Filter::Nearest };
-            let role = Role::Sampler { unit, sampler: Sampler { filter, ..*sampler } };
-            self.add(slot, Place::Texture(used.texel), role, &used.name);
+            // And from a rectangle that repeats.
+            let is_rectangle = used.kind == Some(SamplerKind::Rectangle);
+            let wrap = if is_rectangle { Wrap::Clamp } else { sampler.wrap };
+            let role = Role::Sampler { unit, sampler: Sampler { filter, wrap, ..*sampler } };
+            self.add(slot, place, role, &used.name);
         }
         if interface.uniforms.iter().any(|uniform| uniform.name == "iChannelResolution") {
             for (size, name) in around.channel_sizes.iter_mut().zip(&shading.channels) {
@@ -188,6 +200,7 @@ impl Checker<'_, '_> {
 
     /// `None` after a fault in a target.
     fn draw(&mut self, drawing: &Drawing, is_replaced: bool) -> Result<Option<Job>> {
+        check_mode(self.shader, drawing.raster.mode)?;
         let size = self.targets(drawing, is_replaced)?;
         // The fewest rows among the buffers of vertices and of instances, with that buffer's name.
         let (mut vertices, mut instances) = (None, None);
@@ -232,7 +245,9 @@ impl Checker<'_, '_> {
         }
         for (location, name) in drawing.targets.iter().enumerate() {
             let outputs = &shader.interface.outputs;
-            let Some(output) = outputs.iter().find(|output| output.location == location) else {
+            let is_meant = |output: &&Output| !output.is_depth || drawing.raster.tests_depth;
+            let Some(output) = outputs.iter().filter(is_meant).find(|o| o.location == location)
+            else {
                 return Err(Error::argument(format!(
                     "`{}` has no output at location {location}, for `{name}`",
                     shader.name
@@ -297,6 +312,25 @@ impl Checker<'_, '_> {
             }
         }
     }
+}
+
+fn check_mode(shader: &Shader, mode: Mode) -> Result<()> {
+    let (interface, has_patches) = (&shader.interface, matches!(mode, Mode::Patches(_)));
+    let why = match interface.primitive {
+        _ if interface.tessellates && !has_patches => {
+            "tessellation needs `patch` in `draw`: the number of vertices in one".into()
+        }
+        _ if has_patches && !interface.tessellates => {
+            "`patch` needs a `tess_evaluation` shader".into()
+        }
+        Some(taken) if taken != mode.primitive() => format!(
+            "the geometry shader takes `{}`, and the pass draws `{}`",
+            taken.name(),
+            mode.name()
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::argument(why))
 }
 
 /// What a draw asks for, if the buffers have that many; else all that they have.

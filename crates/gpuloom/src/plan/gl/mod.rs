@@ -4,6 +4,7 @@ mod barriers;
 mod bind;
 mod blocks;
 mod pass;
+mod sampled;
 mod shader;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ pub(crate) use barriers::{Barriers, Hazards};
 pub(crate) use pass::{
     Blend, Drawing, Feed, Invocation, Job, Mode, Raster, Role, Shade, Shading, Work,
 };
+pub(crate) use sampled::{SampledFormat, SamplerKind};
 pub(crate) use shader::{
     Block, GlLimits, GlType, Input, Interface, Member, Shader, TextureUse, Uniform,
 };

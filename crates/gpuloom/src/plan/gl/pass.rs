@@ -56,6 +56,43 @@ pub(crate) enum Mode {
     Triangles,
     TriangleStrip,
     TriangleFan,
+    LinesAdjacency,
+    LineStripAdjacency,
+    TrianglesAdjacency,
+    TriangleStripAdjacency,
+    /// Of this many vertices each.
+    Patches(u8),
+}
+
+impl Mode {
+    pub const NAMED: [(&str, Mode); 11] = [
+        ("points", Mode::Points),
+        ("lines", Mode::Lines),
+        ("line_strip", Mode::LineStrip),
+        ("line_loop", Mode::LineLoop),
+        ("triangles", Mode::Triangles),
+        ("triangle_strip", Mode::TriangleStrip),
+        ("triangle_fan", Mode::TriangleFan),
+        ("lines_adjacency", Mode::LinesAdjacency),
+        ("line_strip_adjacency", Mode::LineStripAdjacency),
+        ("triangles_adjacency", Mode::TrianglesAdjacency),
+        ("triangle_strip_adjacency", Mode::TriangleStripAdjacency),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Mode::NAMED.iter().find(|named| named.1 == self).map_or("patches", |named| named.0)
+    }
+
+    /// What a geometry shader gets from it.
+    pub fn primitive(self) -> Mode {
+        match self {
+            Mode::LineStrip | Mode::LineLoop => Mode::Lines,
+            Mode::TriangleStrip | Mode::TriangleFan => Mode::Triangles,
+            Mode::LineStripAdjacency => Mode::LinesAdjacency,
+            Mode::TriangleStripAdjacency => Mode::TrianglesAdjacency,
+            plain => plain,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,7 +117,10 @@ impl Shading {
         let interface = &self.shader.interface;
         let textures = (self.samplers.iter().map(|sampler| &sampler.0).zip(&interface.samplers))
             .chain(self.images.iter().zip(&interface.images))
-            .map(|(name, used)| (name, Place::Texture(used.texel), used.may_write));
+            .map(|(name, used)| match used.kind {
+                Some(_) => (name, Place::GL, false),
+                None => (name, Place::Texture(used.texel), used.may_write),
+            });
         let blocks = (self.uniform_blocks.iter().zip(&interface.uniform_blocks))
             .chain(self.storage_blocks.iter().zip(&interface.storage_blocks))
             .map(|(name, block)| (name, Place::GL, block.may_write));

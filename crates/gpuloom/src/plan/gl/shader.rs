@@ -1,5 +1,6 @@
 //! A linked program, as the planner knows it.
 
+use super::{Mode, SamplerKind};
 use crate::data::Scalar;
 use crate::source::Texel;
 use crate::source::glsl::Output;
@@ -30,6 +31,8 @@ pub(crate) struct Shader {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct GlLimits {
     pub texture_side: usize,
+    pub volume_side: usize,
+    pub layers: usize,
     pub targets: usize,
     pub groups: [usize; 3],
     pub storage_bytes: usize,
@@ -45,6 +48,9 @@ pub(crate) struct Interface {
     pub storage_blocks: Vec<Block>,
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
+    /// What a geometry shader takes, if the vertex shader feeds it.
+    pub primitive: Option<Mode>,
+    pub tessellates: bool,
 }
 
 /// A scalar, a vector of `rows`, or a matrix.
@@ -74,6 +80,8 @@ pub(crate) struct Uniform {
 pub(crate) struct TextureUse {
     pub name: String,
     pub texel: Texel,
+    /// `None` for a plain 2-D one.
+    pub kind: Option<SamplerKind>,
     /// As the source states them.
     pub binding: Option<u32>,
     pub format: Option<String>,

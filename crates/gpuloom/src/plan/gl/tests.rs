@@ -35,6 +35,7 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
     let texture = || TextureUse {
         name: "t".into(),
         texel: Texel::Unsigned,
+        kind: None,
         binding: None,
         format: None,
         may_write,
@@ -54,7 +55,14 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
     }
     interface.outputs =
         Glsl::read(&"out uint c;".into(), Stage::Fragment, &|_| true).unwrap().outputs();
-    let limits = GlLimits { texture_side: 64, targets: 8, groups: [64; 3], storage_bytes: 1 << 20 };
+    let limits = GlLimits {
+        texture_side: 64,
+        volume_side: 64,
+        layers: 64,
+        targets: 8,
+        groups: [64; 3],
+        storage_bytes: 1 << 20,
+    };
     let shader = Shader {
         name: format!("{usage:?}"),
         interface,

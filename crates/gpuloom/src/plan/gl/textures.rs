@@ -54,13 +54,23 @@ impl TextureFormat {
 
     /// `None` for the natural texel. The mismatch follows the resource's name.
     pub fn of(resource: &Resource, texel: Option<Texel>) -> Result<TextureFormat, Mismatch> {
-        let Some((scalar, [height, width, channels])) = TextureFormat::extent(resource) else {
+        let Some((scalar, sides)) = TextureFormat::extent(resource) else {
             let (dtype, shape) = (&resource.dtype, &resource.shape);
             return Err(format!(
                 "is {dtype} with shape {shape}; a texture's is (height, width[, 1 to 4 channels])"
             ));
         };
         let texel = texel.unwrap_or(natural_texel(scalar));
+        TextureFormat::new(scalar, sides, resource.device_bytes(), texel)
+    }
+
+    /// For texels that take `bytes` in a buffer.
+    pub(super) fn new(
+        scalar: Scalar,
+        [height, width, channels]: [usize; 3],
+        bytes: usize,
+        texel: Texel,
+    ) -> Result<TextureFormat, Mismatch> {
         let fits = match texel {
             // Small integers are read as fractions.
             Texel::Float => scalar.size() <= 2 && scalar != Scalar::Bool || scalar == Scalar::F32,
@@ -75,7 +85,7 @@ impl TextureFormat {
             };
             return Err(format!("holds `{}`, where the shader has {wanted}", scalar.opencl_name()));
         }
-        let lanes = resource.device_bytes() / (height * width * scalar.size());
+        let lanes = bytes / (height * width * scalar.size());
         Ok(TextureFormat { size: [width, height], channels, lanes, scalar, texel })
     }
 }

@@ -30,13 +30,28 @@ const SHADERTOY_UNIFORMS: [(&str, &str); 13] = [
     ("iChannel2", "sampler2D"),
     ("iChannel3", "sampler2D"),
 ];
-const RENAMED_FUNCTIONS: [(&str, &str); 5] = [
+const RENAMED_FUNCTIONS: [(&str, &str); 13] = [
+    ("texture1D", "texture"),
+    ("texture2DRect", "texture"),
+    ("texture2DArray", "texture"),
+    ("texture3D", "texture"),
+    ("texture3DLod", "textureLod"),
+    ("textureCube", "texture"),
+    ("textureCubeLod", "textureLod"),
+    ("textureCubeLodEXT", "textureLod"),
     ("texture2DLod", "textureLod"),
     ("texture2DLodEXT", "textureLod"),
     ("texture2DGradEXT", "textureGrad"),
     ("texture2DProj", "textureProj"),
     ("texture2DProjLod", "textureProjLod"),
 ];
+/// For atomic counters that have become members of blocks.
+const COUNTER_MACROS: &str = "#define atomic_uint uint
+#define atomicCounter(c) atomicAdd(c, 0u)
+#define atomicCounterIncrement(c) atomicAdd(c, 1u)
+#define atomicCounterDecrement(c) (atomicAdd(c, ~0u) - 1u)
+#define atomicCounterAdd atomicAdd
+";
 /// Ordinary names in GLSL 3.30, and keywords by 4.30.
 const NEWER_KEYWORDS: [&str; 7] =
     ["sample", "patch", "precise", "buffer", "shared", "resource", "restrict"];
@@ -44,10 +59,11 @@ const NEWER_KEYWORDS: [&str; 7] =
 const OLDER_KEYWORDS: [&str; 8] =
     ["smooth", "flat", "noperspective", "case", "common", "partition", "active", "filter"];
 /// Shadertoy's other inputs. No result depends on the clock, so it is always 1 January 2000.
-const SHADERTOY_MACROS: [(&str, &str); 3] = [
-    ("iDate", "vec4(2000.0, 0.0, 1.0, iTime)"),
-    ("iChannelTime", "float[4](iTime, iTime, iTime, iTime)"),
-    ("iSampleRate", "44100.0"),
+const SHADERTOY_VARIABLES: [(&str, &str, &str); 4] = [
+    ("iGlobalTime", "float", "iTime"),
+    ("iDate", "vec4", "vec4(2000.0, 0.0, 1.0, iTime)"),
+    ("iChannelTime", "float[4]", "float[4](iTime, iTime, iTime, iTime)"),
+    ("iSampleRate", "const float", "44100.0"),
 ];
 /// The starts of the names that have a meaning only in a fragment shader.
 const FRAGMENT_WORDS: [&str; 9] = [
@@ -81,6 +97,8 @@ pub(crate) struct Output {
     pub location: usize,
     pub texel: Texel,
     pub span: Option<Span>,
+    /// The shader has no output of its own, and this is its depth.
+    pub is_depth: bool,
     variable: String,
     lanes: usize,
 }
@@ -99,9 +117,24 @@ impl Glsl {
         self.uses("main") || self.is_shadertoy()
     }
 
+    /// NVIDIA's compiler lets a shader declare `gl_FragColor` as an output of its own.
+    fn own_outputs(&self) -> impl Iterator<Item = &Global> {
+        let is_own = |out: &&Global| !out.name.starts_with("gl_") || out.name == "gl_FragColor";
+        self.declared(Storage::Out).filter(is_own)
+    }
+
+    fn implies_color(&self) -> bool {
+        self.is_shadertoy() || self.uses("gl_FragColor") && self.global("gl_FragColor").is_none()
+    }
+
+    fn gives_only_depth(&self) -> bool {
+        let has_color = self.frag_data > 0 || self.implies_color();
+        self.stage == Stage::Fragment && !has_color && self.own_outputs().next().is_none()
+    }
+
     /// How many outputs it writes without declaring them.
     fn implied_outputs(&self) -> usize {
-        self.frag_data.max((self.is_shadertoy() || self.uses("gl_FragColor")).into())
+        self.frag_data.max((self.implies_color() || self.gives_only_depth()).into())
     }
 
     /// A fragment shader's outputs. Those with no location take the free ones, in order.
@@ -110,12 +143,12 @@ impl Glsl {
             location,
             texel: Texel::Float,
             span: None,
+            is_depth: self.gives_only_depth(),
             variable: format!("gpuloom_colors[{location}]"),
             lanes: 4,
         };
         let mut outputs: Vec<_> = (0..self.implied_outputs()).map(implied).collect();
-        let mut declared: Vec<_> =
-            self.declared(Storage::Out).filter(|out| !out.name.starts_with("gl_")).collect();
+        let mut declared: Vec<_> = self.own_outputs().collect();
         declared.sort_by_key(|out| out.layout_number("location").is_none());
         for out in declared.into_iter().take(64) {
             let is_free = |location: &usize| outputs.iter().all(|o| o.location != *location);
@@ -129,6 +162,7 @@ impl Glsl {
                     _ => Texel::Float,
                 },
                 span: Some(out.span.clone()),
+                is_depth: false,
                 variable:
                     out.array_len.map_or(out.name.clone(), |_| format!("{}[{index}]", out.name)),
                 lanes: out.type_name.chars().last().and_then(|c| c.to_digit(5)).unwrap_or(1)
@@ -158,7 +192,9 @@ impl Glsl {
             Some(format!("it uses `{word}`"))
         } else if self.text().contains("__VERSION__") {
             Some("it uses `__VERSION__`".into())
-        } else if self.globals.iter().any(|g| g.may_write || g.type_name.contains("image")) {
+        } else if self.globals.iter().any(|g| g.may_write || g.type_name.contains("image"))
+            || self.uses("atomic_uint")
+        {
             Some("it uses images, or writes a buffer".into())
         } else if !self.can_take_over_outputs()
             || self.declared(Storage::In).any(|g| g.qualifiers.is_none())
@@ -183,7 +219,7 @@ impl Glsl {
                 || is_open && self.can_take_over_outputs());
 
         let is_taken = |global: &&Global| match global.storage {
-            Storage::Out => takes_over && !global.name.starts_with("gl_"),
+            Storage::Out => takes_over && self.own_outputs().any(|out| out.name == global.name),
             Storage::In => is_compute,
             _ => false,
         };
@@ -193,6 +229,7 @@ impl Glsl {
         edits.push((self.code_start..self.code_start, self.header(version, form, takes_over)));
         let toy_colors = self.color_qualifiers.iter().filter(|_| self.is_shadertoy());
         edits.extend(toy_colors.map(|out| (out.clone(), "inout".into())));
+        edits.extend(self.counters_as_blocks());
         edits.sort_by_key(|(range, _)| (range.start, range.end));
 
         let mut text = MappedText::default();
@@ -211,6 +248,17 @@ impl Glsl {
         Adapted { name: self.name.clone(), text }
     }
 
+    /// Edits that make a storage block of each declaration of atomic counters, named as its first.
+    fn counters_as_blocks(&self) -> Vec<(Range<usize>, String)> {
+        let mut counters: Vec<_> = self.counters().collect();
+        counters.dedup_by_key(|counter| counter.end);
+        let edits = |counter: &Global| {
+            let opening = format!("layout(std430) buffer {OWN_PREFIX}{} {{ ", counter.name);
+            Some([(counter.qualifiers.clone()?, opening), (counter.end..counter.end, "; }".into())])
+        };
+        counters.into_iter().filter_map(edits).flatten().collect()
+    }
+
     fn header(&self, version: u32, form: Form, takes_over: bool) -> String {
         let mut text = String::new();
         if self.names_a_texture {
@@ -219,22 +267,26 @@ impl Glsl {
                 "vec4 gpuloom_texture(sampler2D s, vec2 p, float bias) { return texture(s, p); }\n";
         }
         if self.is_shadertoy() {
-            let lacks = |name: &str| self.global(name).is_none() && !self.declares(name);
-            for (name, value) in
-                SHADERTOY_MACROS.iter().filter(|(name, _)| self.uses(name) && lacks(name))
-            {
-                let _ = writeln!(text, "#define {name} {value}");
+            let lacks =
+                |name: &str| self.global(name).is_none() && !self.outer_names.contains(name);
+            let mut variables = String::new();
+            for (name, type_name, value) in SHADERTOY_VARIABLES {
+                if self.uses(name) && lacks(name) {
+                    let _ = writeln!(variables, "{type_name} {name} = {value};");
+                }
             }
-            let needs_time = text.contains("iTime");
-            let missing = |(name, _): &&(&str, &str)| {
-                (self.uses(name) || needs_time && *name == "iTime") && self.global(name).is_none()
-            };
-            for (name, type_name) in SHADERTOY_UNIFORMS.iter().filter(missing) {
-                let _ = writeln!(text, "uniform {type_name} {name};");
+            for (name, type_name) in SHADERTOY_UNIFORMS {
+                if (self.uses(name) || variables.contains(name)) && lacks(name) {
+                    let _ = writeln!(text, "uniform {type_name} {name};");
+                }
             }
+            text += &variables;
         }
         if let count @ 1.. = self.implied_outputs() {
             let _ = writeln!(text, "vec4 gpuloom_colors[{count}];");
+        }
+        if self.counters().next().is_some() {
+            text += COUNTER_MACROS;
         }
         let mut rename = |old: &str, new: &str| {
             if self.uses(old) {
@@ -243,10 +295,17 @@ impl Glsl {
         };
         rename("attribute", "in");
         rename("varying", if self.stage == Stage::Vertex { "out" } else { "in" });
-        rename("gl_FragColor", "gpuloom_colors[0]");
+        let is_declared = self.global("gl_FragColor").is_some();
+        rename("gl_FragColor", if is_declared { "gpuloom_color" } else { "gpuloom_colors[0]" });
+        rename("gl_FragDepthEXT", "gl_FragDepth");
         rename("gl_FragData", "gpuloom_colors");
         rename("texture2D", if self.names_a_texture { "gpuloom_texture" } else { "texture" });
-        RENAMED_FUNCTIONS.iter().for_each(|(old, new)| rename(old, new));
+        // Today's shaders may give these names to samplers, or to functions of their own.
+        let is_free = |name: &str| self.global(name).is_none() && !self.declares(name);
+        RENAMED_FUNCTIONS
+            .iter()
+            .filter(|(old, _)| is_free(old))
+            .for_each(|(old, new)| rename(old, new));
         let grows_older = form != Form::Plain && version < 400;
         let own_words = (NEWER_KEYWORDS.iter().filter(|word| grows_older || self.declares(word)))
             .chain(OLDER_KEYWORDS.iter().filter(|word| self.declares(word)));
@@ -316,7 +375,11 @@ impl Glsl {
         }
         let entry = match self.is_shadertoy() {
             true => "mainImage(gpuloom_colors[0], gl_FragCoord.xy)",
-            false => "gpuloom_main()",
+            false if !self.gives_only_depth() => "gpuloom_main()",
+            false if self.uses("gl_FragDepth") || self.uses("gl_FragDepthEXT") => {
+                "gpuloom_main(); gpuloom_colors[0] = vec4(vec3(gl_FragDepth), 1)"
+            }
+            false => "gpuloom_main(); gpuloom_colors[0] = vec4(vec3(gl_FragCoord.z), 1)",
         };
         format!("#undef main\n{declare}void main() {{\n{before}    {entry};\n{after}}}\n")
     }

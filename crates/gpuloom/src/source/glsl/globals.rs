@@ -38,6 +38,8 @@ pub(crate) struct Global {
     pub(super) is_read: bool,
     /// The text before the type; `None` if macros have it entangled with other text.
     pub(super) qualifiers: Option<Range<usize>>,
+    /// Where its declaration ends, before the `;`.
+    pub(super) end: usize,
 }
 
 impl Global {
@@ -151,6 +153,7 @@ fn declaration(
         has_initialiser: false,
         may_write: !is_readonly,
         is_read: false,
+        end: statement.last()?.range.end,
         qualifiers: text
             .text()
             .get(before_type.clone())
@@ -200,7 +203,7 @@ fn member_names(line: &[Token]) -> impl Iterator<Item = String> {
 }
 
 /// Each token with the number of brackets that are open after it.
-fn depths(tokens: &[Token]) -> impl Iterator<Item = (&Token, usize)> {
+pub(super) fn depths(tokens: &[Token]) -> impl Iterator<Item = (&Token, usize)> {
     tokens.iter().scan(0usize, |depth, token| {
         match &*token.text {
             "(" | "[" | "{" => *depth += 1,

@@ -23,6 +23,7 @@ use std::sync::Arc;
 /// The version that render passes need, and the one that brought compute shaders.
 pub(crate) const RENDER_VERSION: u32 = 330;
 pub(crate) const COMPUTE_VERSION: u32 = 430;
+const TESSELLATION_VERSION: u32 = 400;
 
 /// For passes with no vertex shader: one triangle that covers the target.
 pub(crate) const DEFAULT_VERTEX_SHADER: &str = "#version 330 core
@@ -38,8 +39,25 @@ void main() {
 #[allow(missing_docs)]
 pub enum Stage {
     Vertex,
+    TessControl,
+    TessEvaluation,
+    Geometry,
     Fragment,
     Compute,
+}
+
+impl Stage {
+    /// What selects it in a file that holds several stages, with or without `_SHADER` after it.
+    fn selector(self) -> &'static str {
+        match self {
+            Stage::Vertex => "VERTEX",
+            Stage::TessControl => "TESS_CONTROL",
+            Stage::TessEvaluation => "TESS_EVALUATION",
+            Stage::Geometry => "GEOMETRY",
+            Stage::Fragment => "FRAGMENT",
+            Stage::Compute => "COMPUTE",
+        }
+    }
 }
 
 /// One shader, read to the end.
@@ -60,6 +78,8 @@ pub(crate) struct Glsl {
     words: FxHashSet<Rc<str>>,
     /// Those that follow the name of a number's type, and so are declared.
     numeric_names: FxHashSet<Rc<str>>,
+    /// Those that stand outside all brackets after a type, and so are declared for the whole shader.
+    outer_names: FxHashSet<Rc<str>>,
     /// Old shaders may have a variable of the name of today's sampling function.
     names_a_texture: bool,
     /// Each `out` of `mainImage`. Shadertoy starts the colour at zero, and shaders count on it.
@@ -71,6 +91,24 @@ pub(crate) struct Glsl {
 impl Glsl {
     /// `compiles` says whether the driver takes a small shader, which settles `#if`s on its macros.
     pub fn read(source: &Source, stage: Stage, compiles: &dyn Fn(&str) -> bool) -> Result<Glsl> {
+        let plain = Glsl::read_as_given(source, stage, compiles)?;
+        if plain.has_entry() {
+            return Ok(plain);
+        }
+        let selectors = [format!("{}_SHADER", stage.selector()), stage.selector().into()];
+        match selectors.iter().find(|selector| plain.mentions().any(|name| name == **selector)) {
+            Some(selector) => {
+                Glsl::read_as_given(&source.clone().define(selector, 1), stage, compiles)
+            }
+            None => Ok(plain),
+        }
+    }
+
+    fn read_as_given(
+        source: &Source,
+        stage: Stage,
+        compiles: &dyn Fn(&str) -> bool,
+    ) -> Result<Glsl> {
         let file = source.read().map_err(|error| error.with_kind(ErrorKind::Build))?;
         let setup = source.options.setup()?;
         if !setup.flags.is_empty() {
@@ -113,6 +151,10 @@ impl Glsl {
                 .windows(2)
                 .filter(|t| is_numeric(&t[0].text))
                 .map(|t| t[1].text.clone())
+                .collect(),
+            outer_names: (globals::depths(&tokens).zip(tokens.iter().skip(1)))
+                .filter(|((before, depth), _)| *depth == 0 && is_numeric(&before.text))
+                .map(|(_, name)| name.text.clone())
                 .collect(),
             names_a_texture: tokens.windows(2).any(|t| t[0].is("texture") && !t[1].is("(")),
             color_qualifiers: (tokens
@@ -159,15 +201,15 @@ impl Glsl {
         self.globals.iter().find(|global| global.name == name)
     }
 
-    /// An input that it reads and `vertex` doesn't give. Some drivers would make its value up.
-    pub fn unfed_input(&self, vertex: &Glsl) -> Option<&Global> {
+    /// An input that it reads and the stage `before` doesn't give. Some drivers would make its value up.
+    pub fn unfed_input(&self, before: &Glsl) -> Option<&Global> {
         let is_fed = |input: &Global| {
             let location = input.layout_number("location");
             let feeds = |out: &Global| {
                 out.name == input.name
                     || location.is_some() && out.layout_number("location") == location
             };
-            vertex.declared(Storage::Out).any(feeds)
+            before.declared(Storage::Out).any(feeds)
         };
         self.declared(Storage::In)
             .find(|input| input.is_read && !input.name.starts_with("gl_") && !is_fed(input))
@@ -175,6 +217,10 @@ impl Glsl {
 
     fn declared(&self, storage: Storage) -> impl Iterator<Item = &Global> {
         self.globals.iter().filter(move |global| global.storage == storage)
+    }
+
+    fn counters(&self) -> impl Iterator<Item = &Global> {
+        self.declared(Storage::Uniform).filter(|global| global.type_name == "atomic_uint")
     }
 
     /// Every name in its text, skipped code included, and every binding's number.
@@ -209,12 +255,14 @@ impl Glsl {
         let stores = |global: &Global| {
             global.storage == Storage::Buffer || global.type_name.ends_with("image2D")
         };
-        let needs_compute = self.stage == Stage::Compute || self.globals.iter().any(stores);
-        match self.version {
-            Some(version) if self.stage != Stage::Compute => version,
-            stated if needs_compute => stated.unwrap_or(0).max(COMPUTE_VERSION),
+        let least = match self.stage {
+            Stage::Compute => COMPUTE_VERSION,
+            _ if self.counters().next().is_some() => COMPUTE_VERSION,
+            _ if self.version.is_none() && self.globals.iter().any(stores) => COMPUTE_VERSION,
+            Stage::TessControl | Stage::TessEvaluation => TESSELLATION_VERSION,
             _ => RENDER_VERSION,
-        }
+        };
+        self.version.unwrap_or(least).max(least)
     }
 
     /// The versions to try on a driver that has `newest`. A shader that states none may use
@@ -275,11 +323,13 @@ fn directives(text: &str) -> (Option<u32>, Vec<Range<usize>>) {
 }
 
 /// Extensions for `#include`, and those of WebGL that desktop GLSL has built in.
-const DONE_HERE: [&str; 6] = [
+const DONE_HERE: [&str; 8] = [
     "GL_GOOGLE_include_directive",
     "GL_GOOGLE_cpp_style_line_directive",
     "GL_ARB_shading_language_include",
     "GL_OES_standard_derivatives",
     "GL_EXT_shader_texture_lod",
     "GL_EXT_draw_buffers",
+    "GL_EXT_frag_depth",
+    "GL_OES_texture_3D",
 ];

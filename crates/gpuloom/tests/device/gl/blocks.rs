@@ -200,3 +200,25 @@ fn a_mapping_that_would_be_ignored_is_refused() {
     refused(build(r#"ssbos: {"2": "Z", B: "B"}"#), kind, &["block `B` is given twice"]);
     refused(build("uniforms: {k: [1, 2, 3]}"), kind, &["3 numbers for 2 elements"]);
 }
+
+#[test]
+fn an_atomic_counter_is_a_buffer() {
+    let shader = "#version 430
+        layout(local_size_x = 8) in;
+        layout(binding = 0, offset = 0) uniform atomic_uint up;
+        layout(binding = 0, offset = 4) uniform atomic_uint down[2];
+        layout(binding = 0) buffer Seen { uint seen[]; };
+        void main() {
+            atomicAdd(seen[atomicCounterIncrement(up)], 1u);
+            atomicAdd(seen[atomicCounterDecrement(down[1])], 10u);
+        }";
+    let mut p = Folder::with(&[("a.comp", shader)]).run(
+        1,
+        r#"{buffers: {up: {type: "uint", shape: 1},
+        left: {type: "uint", shape: 2, init: 9}, out: {type: "uint", shape: 10}},
+        pipeline: [{GL "a.comp", dispatch: 1, ssbos: {"0": "out", down: "left"}}]}"#,
+    );
+    assert_eq!(read::<u32>(&mut p, "up"), [8]);
+    assert_eq!(read::<u32>(&mut p, "left"), [9, 1]);
+    assert_eq!(read::<u32>(&mut p, "out"), [1, 11, 11, 11, 11, 11, 11, 11, 10, 0]);
+}

@@ -12,7 +12,12 @@ fn texel(shader: &[u8]) -> Vec<f32> {
 
 #[test]
 fn every_dialect_runs() {
-    let shaders: [&[u8]; 15] = [
+    let shaders: [&[u8]; 20] = [
+        b"out vec4 gl_FragColor; float iTime = 4.0; void mainImage(out vec4 c, vec2 p) { c = vec4(1, 2, 3, iTime); }",
+        b"float f(float iGlobalTime) { return iGlobalTime; } void mainImage(out vec4 c, vec2 p) { c = vec4(1, 2, 3, f(4.0 + iGlobalTime)); }",
+        b"#version 330 core\nout vec4 gl_FragColor; void main() { gl_FragColor = vec4(1, 2, 3, 4); }",
+        b"float t = iGlobalTime; void mainImage(out vec4 c, vec2 p) { c = vec4(1, 2, 3, 4) + t; }",
+        b"uniform sampler2D iChannel0; vec4 texture3D(float x) { return vec4(x, 2, 3, 4); } void main() { gl_FragColor = texture3D(1.0) + texture(iChannel0, vec2(0)) * 0.0; }",
         b"#version 120\nvoid main() { float smooth = 2.0; vec2 flat = vec2(3, 4); gl_FragColor = vec4(1, smooth, flat); }",
         b"void mainImage(out vec4 c, vec2 p) { float buffer = 2.0; c = vec4(1, buffer, 3, 4 + packHalf2x16(vec2(0))); }",
         b"void mainImage(out vec4 c, vec2 p) { c = vec4(iChannelResolution[0].x, 2, 3, 4); }",
@@ -65,6 +70,14 @@ fn source_options_serve_both_stages() {
 }
 
 #[test]
+fn a_define_gives_the_coordinates_another_name() {
+    let folder = Folder::with(&[("a.frag", "in vec2 uv; out vec2 c; void main() { c = uv; }")]);
+    let json =
+        r#"{size: [2, 1], pipeline: [{DRAW "a.frag", output: "t", defines: {uv: "v_texcoord"}}]}"#;
+    assert_eq!(super::channel(&mut folder.run(1, json), "t", 0), [0.25, 0.75]);
+}
+
+#[test]
 fn errors_point_into_the_file_that_has_them() {
     let folder = Folder::with(&[
         (
@@ -75,7 +88,7 @@ fn errors_point_into_the_file_that_has_them() {
         ("link.frag", "in vec3 normal; out vec3 c; void main() { c = normal; }"),
         (
             "cube.frag",
-            "uniform samplerCube sky; out vec4 c; void main() { c = texture(sky, vec3(1)); }",
+            "uniform sampler2DMS sky; out vec4 c; void main() { c = texelFetch(sky, ivec2(0), 0); }",
         ),
         ("empty.frag", ""),
     ]);

@@ -9,6 +9,8 @@ mod examples;
 mod files;
 mod live;
 mod mixing;
+mod samplers;
+mod stages;
 mod textures;
 
 use gpuloom::{Element, Pipeline, Result};
