@@ -61,8 +61,12 @@ impl Blueprint {
     }
 
     fn declare_resources(&mut self, faults: &mut Faults) {
-        let Blueprint { description, programs, resources, broken, .. } = self;
+        let Blueprint { description, programs, shaders, resources, broken } = self;
         let built: Vec<Program> = programs.iter().flatten().cloned().collect();
+        let interfaces = shaders.iter().flatten().map(|built| &built.shader.interface);
+        let blocks: Vec<_> =
+            interfaces.flat_map(|i| i.storage_blocks.iter().chain(&i.uniform_blocks)).collect();
+        let all_built = built.len() == programs.len() && shaders.iter().all(Option::is_some);
         let buffers = description.buffers.iter().map(|member| (member, false));
         for (member, is_texture) in
             buffers.chain(description.textures.iter().map(|member| (member, true)))
@@ -78,12 +82,7 @@ impl Blueprint {
                     refuse("can't be a name, since it starts with `<`")
                 }
                 true => ResourceSpec::texture(&member.value, description, faults).map(Some),
-                false => ResourceSpec::buffer(
-                    &member.value,
-                    &built,
-                    built.len() == programs.len(),
-                    faults,
-                ),
+                false => ResourceSpec::buffer(&member.value, &built, &blocks, all_built, faults),
             };
             match faults.keep(spec).flatten() {
                 Some(spec) => drop(resources.insert(member.key.clone(), spec)),

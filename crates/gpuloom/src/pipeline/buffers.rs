@@ -2,7 +2,7 @@
 
 use super::description::Description;
 use super::folders::Folders;
-use super::json::{Json, Node};
+use super::json::{Fields, Json, Node};
 use super::parameters;
 use super::random::random;
 use super::textures::{self, TextureSpec};
@@ -10,6 +10,7 @@ use crate::data::files::{self, RowZero};
 use crate::data::{Array, DType, Layout, Scalar, Shape, Value};
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Faults, Result};
+use crate::plan::gl::Block;
 use crate::plan::{Params, Resource, Sampler, Typing, fill_pattern};
 use std::path::Path;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(super) struct ResourceSpec {
 enum Kind {
     Buffer {
         element: DType,
+        typing: Typing,
         shape: Node,
         sampler: Sampler,
     },
@@ -47,11 +49,8 @@ impl ResourceSpec {
             &description.folders,
             description.size(&description.params()).ok(),
         )?;
-        let declaration = ["format", "size", "init"]
-            .map(|key| fields.get(key).map(Node::spelt).unwrap_or_default())
-            .join(" ");
         Ok(ResourceSpec {
-            declaration: declaration.trim().into(),
+            declaration: spelt(&fields, ["format", "size", "init"]),
             kind: Kind::Texture(texture),
             init: fields.get("init").cloned(),
         })
@@ -74,6 +73,7 @@ impl ResourceSpec {
     pub fn buffer(
         node: &Node,
         programs: &[Program],
+        blocks: &[&Block],
         all_built: bool,
         faults: &mut Faults,
     ) -> Result<Option<Self>> {
@@ -82,16 +82,24 @@ impl ResourceSpec {
         let (type_node, shape) = (fields.need("type")?, fields.need("shape")?.clone());
         let name = type_node.text()?;
         let program = programs.iter().find(|program| program.source().has_type(name));
-        let element = match (DType::from_opencl_name(name), program) {
-            (Some(dtype), _) => dtype,
-            (None, Some(program)) => {
+        let block = blocks.iter().find(|block| block.names[0] == name);
+        let element = match (DType::from_opencl_name(name), program, block) {
+            _ if name == "void" => DType::BYTE,
+            (Some(dtype), ..) => dtype,
+            (_, Some(program), _) => {
                 program.dtype(name).map_err(|error| error.at(&type_node.span, ""))?
             }
-            (None, None) if !all_built => return Ok(None),
-            (None, None) => {
+            (.., Some(block)) => block.record().map_err(|why| {
+                Error::pipeline(format!("block `{name}` can't be a type: it {why}"))
+                    .at(&type_node.span, "")
+                    .help("a buffer of `void` is bytes, which fit any block")
+            })?,
+            _ if !all_built => return Ok(None),
+            _ => {
                 let own = programs
                     .iter()
                     .flat_map(|program| program.source().type_names())
+                    .chain(blocks.iter().map(|block| &block.names[0]))
                     .map(String::as_str);
                 let usual = Scalar::all()
                     .map(|scalar| scalar.opencl_name() as &str)
@@ -102,8 +110,11 @@ impl ResourceSpec {
                 return Err(unknown.at(&type_node.span, "").suggest(name, usual.chain(own)));
             }
         };
-        let (declaration, init) = (node.spelt(), fields.get("init").cloned());
-        let kind = Kind::Buffer { element, shape, sampler: textures::sampler(&fields, "linear")? };
+        let (declaration, init) =
+            (spelt(&fields, ["type", "shape", "init"]), fields.get("init").cloned());
+        let typing = if name == "void" { Typing::Untyped } else { Typing::Settled };
+        let kind =
+            Kind::Buffer { element, typing, shape, sampler: textures::sampler(&fields, "linear")? };
         Ok(Some(ResourceSpec { declaration, kind, init }))
     }
 
@@ -134,11 +145,11 @@ impl ResourceSpec {
             Kind::Given(array) => {
                 Ok(Resource::new(array.dtype(), array.shape().clone(), Typing::Settled))
             }
-            Kind::Buffer { element, shape: node, .. } => {
+            Kind::Buffer { element, typing, shape: node, .. } => {
                 let (shape, dtype) = parameters::sizes(node, params)?.absorb(element.for_host());
                 let layout =
                     Layout::new(&dtype, &shape, element).map_err(|why| node.expected(&why))?;
-                Ok(Resource::with_layout(layout, dtype, shape, Typing::Settled))
+                Ok(Resource::with_layout(layout, dtype, shape, *typing))
             }
         }
     }
@@ -177,6 +188,10 @@ impl ResourceSpec {
             }
         }
     }
+}
+
+fn spelt(fields: &Fields, keys: [&str; 3]) -> String {
+    keys.map(|key| fields.get(key).map(Node::spelt).unwrap_or_default()).join(" ").trim().into()
 }
 
 pub(super) fn read_file(

@@ -83,6 +83,7 @@ impl<'a> Reflector<'a> {
             names: [own_name(name)].into_iter().chain(aliases).collect(),
             binding: states_binding.then_some(binding as u32),
             members: Vec::new(),
+            is_storage: storage == Storage::Buffer,
             may_write: global.map_or(storage == Storage::Buffer, |global| global.may_write),
             span: global.map(|global| global.span.clone()),
         }

@@ -2,7 +2,7 @@
 
 use super::{Block, Member};
 use crate::data::{DType, Leaf, Scalar, is_padding};
-use crate::plan::Resource;
+use crate::plan::{Resource, Typing};
 use std::fmt::Write;
 
 /// No block is read further than this to find a mismatch; arrays repeat long before.
@@ -46,7 +46,7 @@ impl Member {
     }
 
     /// The length and stride of the outermost array that it is in.
-    fn top_array(&self) -> Option<(usize, usize)> {
+    pub(super) fn top_array(&self) -> Option<(usize, usize)> {
         self.outer_array.or(self.array)
     }
 
@@ -92,7 +92,12 @@ impl Rows {
 
 /// Why the shader would not read the buffer's values as they are, if it wouldn't.
 pub(super) fn mismatch(block: &Block, resource: &Resource) -> Option<String> {
-    let (rows, bytes) = (Rows::of(resource), resource.device_bytes());
+    let (bytes, element) = (resource.device_bytes(), &resource.layout.element);
+    let is_own = || block.record().is_ok_and(|record| record == *element);
+    if resource.typing == Typing::Untyped || is_own() {
+        return shortfall(block, bytes);
+    }
+    let rows = Rows::of(resource);
     let mut budget = MOST_NUMBERS;
     for member in block.members.iter().filter(|member| !member.is_padding()) {
         let most = (rows.record / 4).clamp(4, 64);
@@ -113,11 +118,14 @@ pub(super) fn mismatch(block: &Block, resource: &Resource) -> Option<String> {
             }
         }
     }
+    shortfall(block, bytes)
+        .or_else(|| misplaced_field(block, element))
+        .or_else(|| misfit_stride(block, &rows, bytes))
+}
+
+fn shortfall(block: &Block, bytes: usize) -> Option<String> {
     let needed = block.members.iter().filter_map(Member::end).max().unwrap_or(0);
-    if bytes < needed {
-        return Some(format!("the block needs {needed} bytes, and the buffer has {bytes}"));
-    }
-    misplaced_field(block, &resource.layout.element).or_else(|| misfit_stride(block, &rows, bytes))
+    (bytes < needed).then(|| format!("the block needs {needed} bytes, and the buffer has {bytes}"))
 }
 
 /// Fields of the same name and type may still be in another order.

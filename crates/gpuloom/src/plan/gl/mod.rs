@@ -4,6 +4,7 @@ mod barriers;
 mod bind;
 mod blocks;
 mod pass;
+mod records;
 mod sampled;
 mod shader;
 #[cfg(test)]

@@ -97,6 +97,7 @@ pub(crate) struct Block {
     pub binding: Option<u32>,
     /// By offset. An array of structs at its top lists only its first element.
     pub members: Vec<Member>,
+    pub is_storage: bool,
     pub may_write: bool,
     pub span: Option<Span>,
 }

@@ -30,8 +30,14 @@ use Usage::*;
 /// A pass with one use, whose every resource holds `uint`s.
 fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
     let (name, gl_type) = (Name::from(name), GlType { scalar: Scalar::U32, rows: 1, columns: 1 });
-    let block =
-        || Block { names: vec!["B".into()], binding: None, members: vec![], may_write, span: None };
+    let block = || Block {
+        names: vec!["B".into()],
+        binding: None,
+        members: vec![],
+        is_storage: usage == Storage,
+        may_write,
+        span: None,
+    };
     let texture = || TextureUse {
         name: "t".into(),
         texel: Texel::Unsigned,

@@ -222,3 +222,72 @@ fn an_atomic_counter_is_a_buffer() {
     assert_eq!(read::<u32>(&mut p, "left"), [9, 1]);
     assert_eq!(read::<u32>(&mut p, "out"), [1, 11, 11, 11, 11, 11, 11, 11, 10, 0]);
 }
+
+/// The offsets and sizes of the fields of a buffer's type, and its own size.
+fn placed(pipeline: &mut Pipeline, name: &str) -> (Vec<String>, usize) {
+    let array = pipeline.download(name).unwrap();
+    let gpuloom::DType::Struct(record) = array.dtype() else { panic!("{name} is no struct") };
+    let field = |f: &gpuloom::Field| format!("{} {} {}", f.offset, f.name, f.dtype.size());
+    (record.fields.iter().map(field).collect(), record.size)
+}
+
+#[test]
+fn a_block_gives_a_buffer_its_type() {
+    let shader = "#version 430
+        layout(local_size_x = 2) in;
+        struct Body { vec3 at; uint id; float trail[2]; };
+        layout(std140) uniform Setup { int first; float by[2]; mat3 turn; bool on; };
+        layout(std430) buffer Bodies { Body bodies[]; };
+        layout(std430) buffer Totals { uint count; Body best[2]; };
+        void main() {
+            uint i = gl_LocalInvocationIndex;
+            bodies[i].id += uint(first) + i;
+            bodies[i].trail[1] = on ? by[1] * turn[2].y : 0.0;
+            best[i] = bodies[i];
+            atomicAdd(count, uint(bodies.length()));
+        }";
+    let mut p = Folder::with(&[("a.comp", shader)]).run(
+        1,
+        r#"{buffers: {
+        bodies: {type: "Bodies", shape: 2, init: {at: [0, 0, 0], id: 100, trail: [0, 0]}},
+        Totals: {type: "Totals", shape: 1},
+        Setup: {type: "Setup", shape: 1, init: {first: 7, by: [[0, 0, 0, 0], [3, 0, 0, 0]],
+            turn: [[0, 0, 0, 0], [0, 0, 0, 0], [0, 0.5, 0, 0]], on: 1}}},
+        pipeline: [{GL "a.comp", dispatch: 1}]}"#,
+    );
+    // By the specification's rules for std140 and std430.
+    let expected: [(&str, &[&str], usize); 3] = [
+        ("Setup", &["0 first 4", "16 by 32", "48 turn 48", "96 on 4"], 112),
+        ("bodies", &["0 at 12", "12 id 4", "16 trail 8"], 32),
+        ("Totals", &["0 count 4", "16 best 64"], 80),
+    ];
+    for (name, fields, size) in expected {
+        let found = placed(&mut p, name);
+        assert_eq!(found.0, fields);
+        assert_eq!(found.1, size);
+    }
+    let totals = p.download("Totals").unwrap();
+    let word = |at: usize| totals.as_bytes()[at..at + 4].try_into().unwrap();
+    assert_eq!([0, 28, 60].map(|at| u32::from_ne_bytes(word(at))), [4, 107, 108]);
+    assert_eq!(f32::from_ne_bytes(word(68)), 1.5);
+}
+
+#[test]
+fn bytes_fit_any_block_that_they_are_enough_for() {
+    let folder = Folder::with(&[
+        (
+            "a.comp",
+            "layout(local_size_x = 1) in; layout(std430) buffer List { int count; float items[]; };
+            void main() { count = items.length(); items[1] = 2.5; }",
+        ),
+        (
+            "k.cl",
+            "kernel void k(global const int *List, global float *out) { out[0] = List[0] + as_float(List[2]); }",
+        ),
+    ]);
+    let json = r#"{buffers: {List: {type: "void", shape: 16}, out: {type: "float", shape: 1}},
+        pipeline: [{GL "a.comp", dispatch: 1}, {CL "k.cl", global: 1}]}"#;
+    assert_eq!(read::<f32>(&mut folder.run(1, json), "out"), [5.5]);
+    refused(folder.build(&json.replace("16", "2")), Faulty, &["needs 4 bytes"]);
+    refused(folder.build(&json.replace("void", "List")), Faulty, &["no fixed length", "`void`"]);
+}

@@ -139,6 +139,8 @@ fn a_shader_with_no_output_draws_a_shadow_map() {
         let mut p = folder.run(1, &json.replace("nothing", shader));
         assert_eq!(read::<f32>(&mut p, "map"), [depth, 1.0]);
         assert_eq!(channel(&mut p, "lit", 0), [0.0, 1.0]);
+        p.resize(4, 1).and_then(|()| p.reload()).and_then(|()| p.run(1)).unwrap();
+        assert_eq!(channel(&mut p, "lit", 0), [0.0, 0.0, 1.0, 1.0]);
     }
     refused(folder.build(&json.replace("true", "false")), Faulty, &["no output at location 0"]);
 }
