@@ -39,8 +39,11 @@ void main() {
 #[allow(missing_docs)]
 pub enum Stage {
     Vertex,
+    /// Decides how finely a patch is divided.
     TessControl,
+    /// Places each vertex of a divided patch.
     TessEvaluation,
+    /// Turns each primitive into any number of others.
     Geometry,
     Fragment,
     Compute,
