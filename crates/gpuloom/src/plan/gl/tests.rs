@@ -30,11 +30,18 @@ use Usage::*;
 /// A pass with one use, whose every resource holds `uint`s.
 fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
     let (name, gl_type) = (Name::from(name), GlType { scalar: Scalar::U32, rows: 1, columns: 1 });
-    let block =
-        || Block { names: vec!["B".into()], binding: None, members: vec![], may_write, span: None };
+    let block = || Block {
+        names: vec!["B".into()],
+        binding: None,
+        members: vec![],
+        is_storage: usage == Storage,
+        may_write,
+        span: None,
+    };
     let texture = || TextureUse {
         name: "t".into(),
         texel: Texel::Unsigned,
+        kind: None,
         binding: None,
         format: None,
         may_write,
@@ -54,7 +61,14 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
     }
     interface.outputs =
         Glsl::read(&"out uint c;".into(), Stage::Fragment, &|_| true).unwrap().outputs();
-    let limits = GlLimits { texture_side: 64, targets: 8, groups: [64; 3], storage_bytes: 1 << 20 };
+    let limits = GlLimits {
+        texture_side: 64,
+        volume_side: 64,
+        layers: 64,
+        targets: 8,
+        groups: [64; 3],
+        storage_bytes: 1 << 20,
+    };
     let shader = Shader {
         name: format!("{usage:?}"),
         interface,
