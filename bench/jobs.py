@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import plain
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
@@ -40,6 +41,13 @@ def median_time(work: Callable[[], object]) -> float:
         work()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def settle(work: Callable[[], object], is_gpu: bool) -> None:
+    """Repeats `work` for as long as gpuloom takes to tune it."""
+    started = time.perf_counter()
+    while time.perf_counter() - started < (3 if is_gpu else 20):
+        work()
 
 
 def string() -> Floats:
@@ -97,6 +105,9 @@ def check(row: str, size: int, result: Floats) -> None:
     if row.startswith("one_call"):
         x, y = axpy_inputs(size)
         is_right = np.array_equal(result, A * x + y)
+    elif row.startswith("kernel_"):
+        expected = plain.expected(row.removeprefix("kernel_"), size)
+        is_right = np.allclose(result[::7], expected, rtol=1e-4, atol=1e-4)
     elif row == "gl_stencil":
         is_right = np.allclose(result, _smoothed(size), rtol=0, atol=1e-4)
     elif row == "cl_to_gl":

@@ -23,7 +23,9 @@ def main(name: str, rows: list[str]) -> None:
             command = [sys.executable, "-c", script]
             seconds = jobs.median_time(lambda: subprocess.run(command, check=True))  # noqa: B023
             report(row, int(size), "ordinary", seconds)
-        for style, work, result in getattr(contender, row, lambda _size: [])(int(size)):
+        kernel = row.removeprefix("kernel_")
+        function, given = (row, []) if kernel == row else ("plain_kernel", [kernel])
+        for style, work, result in getattr(contender, function, lambda *_: [])(*given, int(size)):
             work()
             jobs.check(row, int(size), result())
             report(row, int(size), style, jobs.median_time(work))

@@ -4,12 +4,14 @@ import argparse
 import importlib.util
 import json
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import jobs
+import plain
 
 import gpuloom as loom
 
@@ -25,6 +27,7 @@ class Row(NamedTuple):
 
 STEPS = 2000
 PER_KERNEL = 1e6 / (3 * STEPS)
+PER_LAUNCH = 1e6 / plain.LAUNCHES
 PYTHON_ONLY = ("cold_start", "one_call_new_pages", "runner_convert_upload", "mandelbrot_split")
 PEERS = {
     "pyopencl": "PyOpenCL",
@@ -40,6 +43,8 @@ Times = dict[tuple[str, str, str, int], float]
 
 def rows_for(device: loom.Device) -> list[Row]:
     largest, side = (64, 8192) if device.kind == "gpu" else (16, 4096)
+    sizes = {name: own[1] if side > 4096 else own[2] for name, own in plain.KERNELS.items()}
+    prime = 4099 if side > 4096 else 2053
     return [
         Row("step_loop", "step_loop", STEPS, "µs/kernel", PER_KERNEL),
         Row("step_loop_counted", "step_loop_counted", STEPS, "µs/kernel", PER_KERNEL),
@@ -50,6 +55,8 @@ def rows_for(device: loom.Device) -> list[Row]:
         Row(f"one_call_{largest}m", "one_call", largest << 20, "ms", 1e3),
         Row(f"one_call_{largest}m_new_pages", "one_call_new_pages", largest << 20, "ms", 1e3),
         Row("convert_upload", "convert_upload", side, "ms", 1e3),
+        *(Row(f"kernel_{k}", f"kernel_{k}", size, "µs", PER_LAUNCH) for k, size in sizes.items()),
+        Row(f"kernel_stencil_{prime}", "kernel_stencil", prime, "µs", PER_LAUNCH),
         Row("gl_stencil_256", "gl_stencil", 256, "µs/pass", 1e6 / jobs.stencil_passes(256)),
         Row("gl_stencil_2048", "gl_stencil", 2048, "µs/pass", 1e6 / jobs.stencil_passes(2048)),
         Row("cl_to_gl", "cl_to_gl", 4 << 20, "ms", 1e3),
@@ -133,6 +140,11 @@ def main() -> None:
     print(f"{device.name}; medians; a peer's ordinary code in brackets; leads are Python's\n")
     for cells in table:
         print("|", " | ".join(map(str.ljust, cells, widths)), "|")
+    kernels = [cells[-2:] for cells in table if cells[0].removeprefix("kernel_") in plain.KERNELS]
+    if kernels and all(map(all, kernels)):
+        columns = zip(*kernels, strict=True)
+        leads = (statistics.geometric_mean(float(cell[:-1]) for cell in own) for own in columns)
+        print("\nthe kernels' geometric mean: {:.2f}x; {:.2f}x over ordinary code".format(*leads))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jobs
 import numpy as np
+import plain
 from jobs import DT, ITEMS, KERNELS, SHADERS, A, Entries, Floats
 
 import gpuloom as loom
@@ -36,6 +37,9 @@ def step_loop(steps: int, last_kernel: str = "drift") -> Entries:
         loop.run(steps)
         ws.finish()
 
+    jobs.settle(work, ws.device.kind == "gpu")
+    ws.upload("x", jobs.string())
+    ws.fill("v", 0)
     yield "ordinary", work, lambda: ws.download("x")
 
 
@@ -71,6 +75,25 @@ def one_call_new_pages(n: int) -> Entries:
         kept = [work() for _ in range((1 << 30) // (4 * n))]
         yield style, work, result
         kept.clear()
+
+
+def plain_kernel(name: str, size: int) -> Entries:
+    ws, launch = loom.Workspace(), plain.launch(name, size)
+    names = [param.name for param in ws.load(plain.SOURCE).kernels[name].params]
+    *inputs, output = names[: -len(launch.numbers)]
+    for buffer, array in zip(inputs, launch.inputs, strict=True):
+        ws[buffer] = array
+    ws.create_buffer(output, launch.shape, np.float32)
+    ws.params.update(zip(names[-len(launch.numbers) :], launch.numbers, strict=True))
+
+    def work() -> None:
+        for _ in range(plain.LAUNCHES):
+            ws.launch(name, launch.items)
+        ws.finish()
+
+    jobs.settle(work, ws.device.kind == "gpu")
+    ws.fill(output, 0)
+    yield "ordinary", work, lambda: ws.download(output)
 
 
 def convert_upload(side: int) -> Entries:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jobs
 import numpy as np
+import plain
 import pyopencl as cl
 from jobs import DT, ITEMS, KERNELS, A, Entries, Floats
 
@@ -31,6 +32,12 @@ __kernel void transpose(__global const double *rows, __global float *columns, in
     barrier(CLK_LOCAL_MEM_FENCE);
     columns[(left + y) * side + top + x] = tile[x][y];
 }"""
+
+GROUPS: dict[int, list[tuple[int, ...]]] = {
+    1: [(128,), (256,)],
+    2: [(32, 4), (64, 4), (8, 32)],
+    3: [(64, 4, 1), (32, 4, 2)],
+}
 
 # Ordinary code fetches the kernel from the program in each call, which PyOpenCL warns of.
 warnings.simplefilter("ignore")
@@ -113,6 +120,24 @@ def one_call(n: int) -> Entries:
 
     yield "ordinary", ordinary, ordinary
     yield "expert", expert, expert
+
+
+def plain_kernel(name: str, size: int) -> Entries:
+    """With no local size, and with each of the usual ones that divides the launch."""
+    launch = plain.launch(name, size)
+    kernel = cl.Kernel(cl.Program(context, plain.SOURCE.read_text()).build(), name)
+    buffers = [*map(_buffer, launch.inputs), _buffer(np.zeros(launch.shape, np.float32))]
+    numbers = (np.int32(n) if isinstance(n, int) else np.float32(n) for n in launch.numbers)
+    kernel.set_args(*buffers, *numbers)
+    groups = [g for g in GROUPS[len(launch.items)] if not np.any(np.mod(launch.items, g))]
+    for group in [None, *groups]:
+
+        def work(group: tuple[int, ...] | None = group) -> None:
+            for _ in range(plain.LAUNCHES):
+                cl.enqueue_nd_range_kernel(queue, kernel, launch.items, group)
+            queue.finish()
+
+        yield "expert" if group else "ordinary", work, lambda: _read(buffers[-1], *launch.shape)
 
 
 def convert_upload(side: int) -> Entries:

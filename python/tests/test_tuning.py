@@ -119,7 +119,9 @@ def test_variants_give_the_same_bits(both_ways, kernel):
 def test_arguments_that_change_and_buffers_that_alias_are_noticed(both_ways):
     launches = [("a", "b", 7, -(2**63))] * 40 + [("a", "a", 7, -(2**63))] * 3
     launches += [("b", "a", 6, -(2**63))] * 40 + [("a", "b", by, by << 41) for by in range(40)]
-    start = {name: np.arange(1001, dtype=np.uint32) * factor for name, factor in [("a", 3), ("b", 5)]}
+    start = {
+        name: np.arange(1001, dtype=np.uint32) * factor for name, factor in [("a", 3), ("b", 5)]
+    }
 
     def work():
         ws = loom.Workspace()

@@ -2,12 +2,13 @@
 //! the median in seconds. It is run in `bench/gl`, where its pipelines are.
 
 use gpuloom::{
-    Array, ArrayView, Binding, OutputBuffer, ParallelTask, Pipeline, Result, Runner, Scalar,
-    TaskOptions, Usage, Workspace, args,
+    Array, ArrayView, Binding, DeviceKind, OutputBuffer, ParallelTask, Pipeline, Result, Runner,
+    Scalar, TaskOptions, Usage, Workspace, args,
 };
 use std::time::{Duration, Instant};
 
 const KERNELS: &str = include_str!("../../../bench/kernels.cl");
+const PLAIN: &str = include_str!("../../../bench/plain.cl");
 const GRADIENT: &str = include_str!("../../../bench/gradient.okl");
 const ITEMS: usize = 4096;
 const DT: f32 = 0.01;
@@ -30,7 +31,7 @@ fn main() -> Result<()> {
         "dg_f64" => gradient(size, Scalar::F64),
         "dg_f32" => gradient(size, Scalar::F32),
         "rebuild" => rebuild(size),
-        _ => panic!("there is no row `{row}`"),
+        _ => plain_kernel(row.strip_prefix("kernel_").expect("there is no such row"), size),
     };
     println!("{}", seconds?);
     Ok(())
@@ -47,6 +48,44 @@ fn median_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     }
     times.sort_by(f64::total_cmp);
     Ok(times[times.len() / 2])
+}
+
+/// As `settle` in `bench/jobs.py`.
+fn settle(ws: &mut Workspace, work: impl Fn(&mut Workspace) -> Result<()>) -> Result<()> {
+    let (started, seconds) =
+        (Instant::now(), if ws.device()?.kind == DeviceKind::Gpu { 3 } else { 20 });
+    while started.elapsed().as_secs() < seconds {
+        work(ws)?;
+    }
+    Ok(())
+}
+
+/// The Python side checks these kernels against NumPy, and this one against their first launch.
+fn plain_kernel(name: &str, size: usize) -> Result<f64> {
+    let (items, len) = match name {
+        "nbody" | "convolve" => (vec![size], if name == "nbody" { 4 * size } else { size + 8 }),
+        "stencil_3d" => (vec![size; 3], size.pow(3)),
+        _ => (vec![size; 2], size * size),
+    };
+    let (mut ws, values) =
+        (Workspace::new()?, Vec::from_iter((0..len).map(|i| (i % 1009) as f32 / 1009.0)));
+    let program = ws.load(PLAIN)?;
+    let buffers =
+        Vec::from_iter(program.kernel(name)?.params.iter().filter(|param| param.takes_buffer()));
+    buffers.iter().try_for_each(|param| ws.set(&param.name, &values))?;
+    [("w", size), ("h", size), ("n", size), ("radius", 3), ("width", 9)]
+        .into_iter()
+        .for_each(|(name, value)| ws.params.set(name, value));
+    ws.params.set("softening", 0.01);
+    let launch = |ws: &mut Workspace, times| {
+        (0..times).try_for_each(|_| ws.launch(name, &items[..], args![]).map(drop)).and(ws.finish())
+    };
+    let output = &buffers[buffers.len() - 1].name;
+    let first = launch(&mut ws, 1).and_then(|()| ws.download(output))?;
+    settle(&mut ws, |ws| launch(ws, 20))?;
+    ws.upload(output, &values, 0).and(launch(&mut ws, 1))?;
+    assert!(ws.download(output)?.as_slice::<f32>()? == first.as_slice::<f32>()?);
+    median_time(|| launch(&mut ws, 20))
 }
 
 fn steps(count: usize, last_kernel: &str, is_recorded: bool) -> Result<f64> {
@@ -80,6 +119,9 @@ fn steps(count: usize, last_kernel: &str, is_recorded: bool) -> Result<f64> {
         (0..ITEMS).for_each(|i| x[i] += f64::from(DT) * v[i]);
     }
     assert!(ws.download("x")?.as_slice::<f64>()?.iter().zip(&x).all(|(a, b)| (a - b).abs() < 1e-3));
+    if is_recorded {
+        settle(&mut ws, run)?;
+    }
     median_time(|| run(&mut ws))
 }
 

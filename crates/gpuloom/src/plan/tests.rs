@@ -10,7 +10,7 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 const MIX: &str =
     "kernel void mix(global const long *x, global long *y, long iStep) { y[0] += x[0] + iStep; }";
 
-fn limits(is_cpu: bool, masks_items: bool) -> Limits {
+pub(super) fn limits(is_cpu: bool, masks_items: bool) -> Limits {
     Limits {
         group_items: 1024,
         group_sides: [1024, 1024, 64],
@@ -335,5 +335,45 @@ proptest! {
         let geometry = on(limits(false, true));
         prop_assert_eq!(geometry, on(limits(true, false)));
         prop_assert!((0..3).all(|i| geometry.global[i].is_multiple_of(geometry.local[i])));
+    }
+}
+
+/// One batch of `kernel`, reading the first name of each pair and writing the second.
+fn batch_of(kernel: &Arc<Kernel>, items: usize, pairs: &[(usize, usize)]) -> Vec<Command> {
+    let step = |&(x, y): &(usize, usize)| {
+        let operands = vec![Operand::Named(NAMES[x].into()), Operand::Named(NAMES[y].into())];
+        Action::Launch { kernel: kernel.clone(), grid: items.into(), operands }.into()
+    };
+    let steps = repeat(1, pairs.iter().map(step).collect::<Vec<Step>>());
+    let mut all = batches(steps, &mut table(Scalar::I32), Driver::Cuda, 99).unwrap().concat();
+    all.retain(|command| matches!(command, Command::Launch(_)));
+    all
+}
+
+fn clash((a, b): (usize, usize), (c, d): (usize, usize)) -> bool {
+    b == c || b == d || a == d
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn launches_overlap_or_fuse_without_barriers_exactly_as_far_as_they_are_independent(
+        pairs in prop::collection::vec((0..NAMES.len(), 0..NAMES.len()), 2..8),
+    ) {
+        let gather = kernel("kernel void f(global int *x, global int *y) { y[get_global_id(0)] = x[0]; }");
+        let (mut commands, mut first) = (batch_of(&gather, 5000, &pairs), 0);
+        let is_free = |first: usize, at: usize| pairs[first..at].iter().all(|&other| !clash(other, pairs[at]));
+        mark_overlaps(&mut commands, |_| true);
+        for (at, command) in commands.iter().enumerate() {
+            first = if is_free(first, at) { first } else { at };
+            prop_assert!(matches!(command, Command::Launch(call) if call.overlaps == (first < at)));
+        }
+
+        // Writes to the same array meet in one work-item; reads of it don't.
+        let is_own = |at: &usize| pairs[..*at].iter().all(|&(x, y)| y != pairs[*at].0 && x != pairs[*at].1);
+        let (own, shape) = ((0..pairs.len()).take_while(is_own).count(), |chain: Chain| (chain.calls.len(), chain.has_barriers));
+        prop_assert_eq!(Chain::starting(&commands).map(shape), (own > 1).then_some((own, false)));
+        prop_assert_eq!(Chain::starting(&batch_of(&gather, 200, &pairs)).map(shape), Some((pairs.len(), own < pairs.len())));
     }
 }

@@ -6,15 +6,11 @@
 
 use super::uniform::Uniforms;
 use super::writer::Writer;
-use super::{Tile, ZERO, is_id_call};
+use super::{Tile, ZERO, asked_axis};
 use crate::source::Space;
 use crate::source::c::effects::{has_effects, reads_data};
 use crate::source::c::syntax::{Function, Loop, Piece, Statement, Variable};
 use std::slice::from_ref;
-
-/// Stands for a work-item function, whose axis need not be a literal.
-pub(super) const AXIS: &str = "static inline size_t gpuloom_axis(int x, int y, int z, int other, \
-    uint axis) { return axis == 0 ? x : axis == 1 ? y : axis == 2 ? z : other; }";
 
 /// Beyond this, compiling takes seconds and the registers run out.
 const MOST_LINES: usize = 40_000;
@@ -46,8 +42,8 @@ pub(super) fn id_calls(function: &Function) -> usize {
     let expressions = function.body.expressions(&function.variables);
     expressions
         .into_iter()
-        .flat_map(|pieces| pieces.windows(2))
-        .filter(|pair| is_id_call(pair))
+        .flat_map(|pieces| pieces.windows(4))
+        .filter(|call| asked_axis(call).is_some())
         .count()
 }
 
@@ -453,16 +449,15 @@ impl Lockstep<'_> {
         self.out.own(before);
         let mut at = 0;
         while let Some(piece) = pieces.get(at) {
-            match (piece, self.ids) {
-                (_, Some(ids)) if is_id_call(&pieces[at..]) => {
-                    let is_id = piece.is("get_global_id");
-                    let [x, y, z] = [0, 1, 2].map(|axis| match is_id {
+            match (piece, self.ids.zip(asked_axis(&pieces[at..]))) {
+                (_, Some((ids, axis))) => {
+                    let value = match piece.is("get_global_id") {
                         true => self.id(item, axis),
                         false if ids.are_hidden => format!("{} + {ZERO}", ids.global[axis]),
                         false => ids.global[axis].to_string(),
-                    });
-                    self.out.own(&format!("gpuloom_axis({x}, {y}, {z}, {},", u8::from(!is_id)));
-                    at += 1;
+                    };
+                    self.out.own(&format!("((size_t)({value}))"));
+                    at += 3;
                 }
                 (Piece::Token(token) | Piece::Call(token), _) => self.out.token(token),
                 (Piece::Variable(index, _), _) => self.out.own(&self.name(*index, item)),

@@ -166,7 +166,7 @@ impl Rewriter {
             && count(&mut program.iter().copied()) == lockstep::id_calls(&function)
             && promises.global.iter().all(|&side| side < 1 << 30);
         if tile != Tile::ONE && !replaces_ids {
-            return Err("it finds its ids outside its own body".into());
+            return Err("it finds its ids outside its own body, or by a computed axis".into());
         }
         let has_floats = program.iter().any(|token| may_be_float(token));
         let hides_constants = self.rounding == Rounding::AsWritten && has_floats;
@@ -177,7 +177,7 @@ impl Rewriter {
         }
 
         let mut writer = Writer::new(&self.extensions, &program);
-        writer.own(lockstep::AXIS);
+
         writer.own(&format!("__kernel void {name}("));
         writer.params(&function, "gpuloom_given", are_distinct);
         writer.own(&format!("int {ZERO}) {{"));
@@ -311,9 +311,14 @@ fn extensions(text: &str) -> Result<String, String> {
     Ok(kept)
 }
 
-fn is_id_call(pieces: &[Piece]) -> bool {
-    matches!(pieces, [name, open, ..]
-        if (name.is("get_global_id") || name.is("get_global_size")) && open.is("("))
+/// The axis, if `pieces` start by asking for the id or the launch's size along a literal one.
+fn asked_axis(pieces: &[Piece]) -> Option<usize> {
+    let [name, open, axis, close, ..] = pieces else { return None };
+    let is_call =
+        (name.is("get_global_id") || name.is("get_global_size")) && open.is("(") && close.is(")");
+    ["0", "1", "2"]
+        .iter()
+        .position(|number| is_call && axis.spelt().trim_end_matches(['u', 'U']) == *number)
 }
 
 fn may_be_float(token: &Token) -> bool {

@@ -1,1 +1,182 @@
+use super::*;
+use crate::testing::{Knows, expand, seeded};
+use crate::{Scalar, Workspace, args};
+use proptest::prelude::*;
+use proptest::sample::select;
 
+fn specialise(
+    source: &str,
+    rounding: Rounding,
+    global: [usize; 3],
+    tile: [usize; 3],
+) -> Result<Variant, String> {
+    let kernel = expand(source).unwrap().kernels.pop().unwrap();
+    let integers = kernel.params.iter().map(|param| (param.name == "n").then_some(5)).collect();
+    let recipe = Recipe { tile: Tile(tile), unrolled: 4 };
+    Rewriter::new(source, "", rounding, &Knows(&["M_PI"]))?.specialise(
+        &kernel,
+        &Promises { global, integers },
+        recipe,
+    )
+}
+
+fn spelt(source: &str, rounding: Rounding) -> String {
+    let variant = specialise(source, rounding, [64, 1, 1], [2, 1, 1]).unwrap();
+    variant.text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Statements over `a` and `b`, which differ between items, and `k`, `n` and `u`, which may not.
+fn statements() -> impl Strategy<Value = String> {
+    let condition = || {
+        select(vec![
+            "a & 1",
+            "b % 3",
+            "x < n",
+            "y != 2",
+            "n > 4",
+            "k == 1",
+            "u > 6",
+            "(a += 1) & 2",
+        ])
+    };
+    let simple = select(vec![
+        "a = a * 3 + b;",
+        "b ^= in[a % 64] + k;",
+        "out[i] += a;",
+        "b += out[i];",
+        "u += a & 1;",
+        "n += b & 1;",
+        "{ uint a = b + 1, pair[2] = {a, x}; b += pair[a & 1]; }",
+        "bump(&a);",
+        "return;",
+        "BREAK;",
+        "CONTINUE;",
+        "a += get_global_id(1) + get_global_size(0);",
+    ]);
+    simple.prop_map(String::from).prop_recursive(3, 14, 3, move |inner| {
+        let block =
+            prop::collection::vec(inner, 1..4).prop_map(|all| format!("{{ {} }}", all.join(" ")));
+        let head = select(vec![
+            "for (int k = 0; k < 3; k++)",
+            "for (int k = 0; k < n % 4; k++)",
+            "for (int k = x % 3; k < 3; k++)",
+            "for (int j = 0, k = 1; j < u % 4; j++, k += 2)",
+            "for (int k = 0; k++ < y % 3;)",
+        ]);
+        let in_loop = |body: String| body.replace("BREAK", "break").replace("CONTINUE", "continue");
+        prop_oneof![
+            (condition(), block.clone()).prop_map(|(test, then)| format!("if ({test}) {then}")),
+            (condition(), block.clone(), block.clone())
+                .prop_map(|(test, a, b)| format!("if ({test}) {a} else {b}")),
+            (head, block.clone()).prop_map(move |(head, body)| format!("{head} {}", in_loop(body))),
+            block.prop_map(|body| format!(
+                "switch (a & 1) {{ case 0: {} default: b++; }}",
+                body.replace("BREAK", "break")
+            )),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { max_shrink_iters: 20, ..seeded(std::env::var("X_N").map_or(16, |n| n.parse().unwrap())) })]
+
+    #[test]
+    fn a_variant_computes_what_its_original_does(
+        body in prop::collection::vec(statements(), 3..6),
+        tile in select(vec![[1, 1, 1], [2, 1, 1], [1, 3, 1], [2, 2, 1]]),
+    ) {
+        let source = format!(
+            "#define BREAK\n#define CONTINUE\nvoid bump(uint *value) {{ *value += 7; }}
+            kernel void f(global const uint *in, global uint *out, int n) {{
+                int x = get_global_id(0), y = get_global_id(1), i = 9 * y + x, k = 0;
+                uint a = in[i], b = i, u = n + 2;
+                {} out[i] += a + 31 * b + n + u;
+            }}", body.join("\n"));
+        let variant = specialise(&source, Rounding::AsWritten, [9, 7, 1], tile).unwrap();
+        let mut ws = Workspace::new().unwrap();
+        ws.load(crate::Source::from(&variant.text).options("-w")).unwrap();
+        ws.set("in", &Vec::from_iter((0..64u32).map(|i| i.wrapping_mul(2_654_435_761) >> 8))).unwrap();
+        ["out", "ours"].iter().for_each(|name| ws.create_buffer(name, 99, Scalar::U32).unwrap());
+        ws.params.set("n", 5);
+        ws.launch("f", (9, 7), args![]).unwrap();
+        let [width, height, _] = Tile(tile).threads([9, 7, 1]);
+        let given = args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = 0, gpuloom_zero = 0];
+        ws.launch(&variant.kernel, (width, height), given).unwrap();
+        let [theirs, ours] = ["out", "ours"].map(|name| ws.download(name).unwrap().to_vec::<u32>().unwrap());
+        prop_assert_eq!(ours, theirs, "{}", source);
+    }
+}
+
+#[test]
+fn what_could_change_a_result_is_refused() {
+    for (body, why) in [
+        ("atomic_inc(x);", "`atomic_inc`"),
+        ("*(volatile global int *)x = 1;", "`volatile`"),
+        ("printf(\"%d\", *x);", "`printf`"),
+        ("*x = sin((float)*x);", "`sin`"),
+        ("*x = __LINE__;", "`__LINE__`"),
+        ("*x = 1; mem_fence(CLK_GLOBAL_MEM_FENCE);", "fences"),
+        ("x[id()] = 1;", "ids outside"),
+        ("x[get_global_offset(0)] = 1;", "ids outside"),
+        ("*x = get_global_size(*x);", "computed axis"),
+        ("again: if (--*x) goto again;", "`goto`"),
+        ("\n#pragma OPENCL FP_CONTRACT OFF\n", "FP_CONTRACT"),
+    ] {
+        let source = format!(
+            "int id() {{ return get_global_id(0); }} kernel void f(global int *x) {{ {body} }}"
+        );
+        let refusal = specialise(&source, Rounding::AsWritten, [64, 1, 1], [2, 1, 1]).err();
+        assert!(
+            refusal.as_ref().is_some_and(|refusal| refusal.contains(why)),
+            "{body}: {refusal:?}"
+        );
+    }
+    let relaxed =
+        Rewriter::new("", "-cl-std=CL1.2 -cl-fast-relaxed-math", Rounding::Compared, &Knows(&[]));
+    assert_eq!(relaxed.err().unwrap(), "it is built with `-cl-fast-relaxed-math`");
+}
+
+#[test]
+fn floats_meet_new_constants_only_where_the_arithmetic_is_compared() {
+    let source = "kernel void f(global float *x, int n) { for (int k = 0; k < n; k++) x[get_global_id(0)] += k * 0.1f; }";
+    let [compared, as_written] =
+        [Rounding::Compared, Rounding::AsWritten].map(|rounding| spelt(source, rounding));
+    assert!(compared.contains("n = 5UL;") && compared.contains("#pragma unroll for"), "{compared}");
+    assert!(!as_written.contains("5UL") && !as_written.contains("unroll"), "{as_written}");
+    assert!(
+        spelt(&source.replace("float", "int").replace("0.1f", "3"), Rounding::AsWritten)
+            .contains("n = 5UL;")
+    );
+}
+
+#[test]
+fn a_default_that_the_compiler_overrules_stays_overruled() {
+    let source = "#ifndef M_PI\n#define M_PI 3\n#endif\n#ifndef OWN\n#define OWN 4\n#endif\n\
+        kernel void f(global float *x) { *x = M_PI * OWN; }";
+    assert_eq!(spelt(source, Rounding::Compared).matches("= M_PI * 4 ;").count(), 3);
+}
+
+#[test]
+fn only_arrays_that_are_indexed_by_the_plain_id_are_elementwise() {
+    let is_elementwise = |body: &str| {
+        let source =
+            format!("void g(int *i) {{}} kernel void f(global int *x, int n) {{ {body} }}");
+        expand(&source).unwrap().kernels[0].params[0].is_elementwise
+    };
+    assert!(is_elementwise("x[get_global_id(0)] += 1;"));
+    assert!(is_elementwise("const size_t i = get_global_id(0); if (i < n) x[i] = x[i] + (i & 3);"));
+    for body in [
+        "x[get_global_id(1)] = 1;",
+        "x[get_global_id(0) + 1] = 1;",
+        "*x = 1;",
+        "int i = get_global_id(0) / 2; x[i] = 1;",
+        "unsigned short int i = get_global_id(0); x[i] = 1;",
+        "int i = get_global_id(0); (i)++; x[i] = 1;",
+        "int i = get_global_id(0); g(&i); x[i] = 1;",
+        "int i = get_global_id(0); { int i = 0; x[i] = 1; }",
+        "int i = get_global_id(0); (&x[i])[1] = 1;",
+        "{ int n = get_global_id(0); } x[n] = 1;",
+    ] {
+        assert!(!is_elementwise(body), "{body}");
+    }
+}

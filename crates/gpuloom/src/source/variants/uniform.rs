@@ -1,6 +1,5 @@
 //! Follows which variables are the same for all the work-items that are in step, and their values.
 
-use super::is_id_call;
 use crate::source::Space;
 use crate::source::c::effects::{changes, has_effects, mentions};
 use crate::source::c::syntax::{Function, Loop, Piece, Statement, Variable, separated};
@@ -59,9 +58,9 @@ impl<'a> Uniforms<'a> {
     }
 
     fn is_same_for_all(&self, pieces: &[Piece]) -> bool {
-        (0..pieces.len()).all(|at| match &pieces[at] {
+        pieces.iter().all(|piece| match piece {
             Piece::Variable(index, _) => self.is_uniform[*index],
-            piece => !(piece.is("get_global_id") && is_id_call(&pieces[at..])),
+            piece => !piece.is("get_global_id"),
         })
     }
 

@@ -278,3 +278,74 @@ fn hiding(
     }
     Ok(format!("{text}{} {}; }}", instruction.opcode, operands.join(", ")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Compares two bodies, whose lines `10 op` and `20 op` stand for the same operator.
+    fn keep(original: &str, ours: &str) -> Result<String, String> {
+        let entry = |name: &str, body: &str| {
+            let lines = body.split(';').filter_map(|line| line.trim().split_once(' '));
+            let body: String =
+                lines.map(|(at, code)| format!(".loc 1 {at} 0\n{code};\n")).collect();
+            format!(
+                ".entry {name}(\n.param .u32 {name}_param_0\n)\n{{\nld.global.v2.f32 {{%a, %b}}, [%p];\n{body}}}\n"
+            )
+        };
+        let origins = (1..30).map(|line| Some(line % 10)).collect();
+        let variant =
+            Variant { text: String::new(), origins, kernel: "g".into(), reads_extent: false };
+        let plain = entry("f", original);
+        keep_arithmetic(&plain, &(plain.clone() + &entry("g", ours)), &variant, &["f"])
+    }
+
+    #[test]
+    fn the_same_operators_may_stand_any_number_of_times() {
+        let original =
+            "11 mul.f32 %c, %a, %a; 12 fma.rn.f32 %d, %b, %b, %c; 13 sub.f32 %e, %d, %a;";
+        let ours =
+            original.replace("; 1", "; 2").replacen('1', "2", 1) + "23 add.f32 %f, %e, 0fBF800000;";
+        let text = keep(original, &ours).unwrap();
+        let pinned = text.split(".entry g").nth(1).unwrap();
+        assert!(
+            pinned.contains("sub.rn.f32 %e, %d, %a;") && pinned.contains("add.rn.f32 %f"),
+            "{text}"
+        );
+        assert!(!text.contains(".loc"));
+    }
+
+    #[test]
+    fn other_fusing_or_folding_is_refused() {
+        let original =
+            "11 mul.f32 %c, %a, %a; 12 fma.rn.f32 %d, %b, %b, %c; 14 rcp.approx.f32 %e, %b;";
+        for ours in [
+            "23 mul.f32 %c, %b, %b; 22 fma.rn.f32 %d, %a, %a, %c; 24 rcp.approx.f32 %e, %b;",
+            "21 mul.f32 %c, %a, %a; 22 add.f32 %d, %b, %c; 24 rcp.approx.f32 %e, %b;",
+            "21 mul.f32 %c, %a, %a; 22 fma.rn.f32 %d, %b, %b, %c;",
+        ] {
+            assert_eq!(keep(original, ours).unwrap_err(), "the compiler rounds it differently");
+        }
+        let open = "11 mul.f32 %c, %a, %a; 12 neg.f32 %d, %c; 13 add.f32 %e, %d, %b;";
+        assert!(keep(open, open).unwrap_err().contains("may fuse"));
+        let dot = "11 mul.f32 %c, %a, %a; 11 fma.rn.f32 %d, %b, %b, %c;";
+        assert!(keep(dot, dot).is_ok());
+        assert!(
+            keep(dot, &format!("{dot} 11 fma.rn.f32 %e, %d, %d, %c;"))
+                .unwrap_err()
+                .contains("shares")
+        );
+    }
+
+    #[test]
+    fn a_divisor_that_has_become_a_constant_is_hidden_from_the_assembler() {
+        let literal = "11 div.full.f32 %c, %a, 0f42440000;";
+        assert!(!keep(literal, literal).unwrap().contains("hidden"));
+        let text = keep("11 div.full.f32 %c, %a, %b;", literal).unwrap();
+        assert!(
+            text.contains("[g_param_0];\nmov.f32 %gpuloom_hidden1, 0f42440000;\nor.b32"),
+            "{text}"
+        );
+        assert!(text.contains("div.full.f32 %c, %a, %gpuloom_hidden1; }"), "{text}");
+    }
+}
