@@ -3,10 +3,11 @@
 use super::status::{Owned, Status};
 use crate::error::{Error, Result};
 use cl3::device as cl;
-use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION, get_platform_data};
+use cl3::platform::{CL_PLATFORM_NAME, get_platform_data};
 use cl3::types::{cl_device_id, cl_platform_id};
 use libloading::Library;
 use parking_lot::Mutex;
+use std::collections::HashSet;
 use std::ffi::{c_char, c_void};
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -44,25 +45,42 @@ pub fn has_nvidia_compiler() -> bool {
     is_loader_present() && NVIDIA.is_some()
 }
 
-/// In the loader's order, each once. A platform that fails to answer is left out.
+/// Those that can run kernels, in the loader's order, each once.
 pub fn devices() -> Vec<Device> {
     let mut platforms = cl3::platform::get_platform_ids().unwrap_or_default();
-    let describe = |&id: &cl_platform_id| {
-        [CL_PLATFORM_NAME, CL_PLATFORM_VERSION].map(|key| text(get_platform_data(id, key)))
-    };
-    if is_loader_present() && !platforms.iter().any(|id| describe(id)[0].contains("NVIDIA")) {
+    let name = |id| text(get_platform_data(id, CL_PLATFORM_NAME));
+    if is_loader_present() && !platforms.iter().any(|&id| name(id).contains("NVIDIA")) {
         platforms.extend(NVIDIA.as_ref().and_then(unregistered_platform));
     }
-    let (mut seen, mut devices) = (Vec::new(), Vec::new());
-    for platform in platforms {
-        let description = describe(&platform);
-        if !seen.contains(&description) {
-            let ids = cl::get_device_ids(platform, cl::CL_DEVICE_TYPE_ALL).unwrap_or_default();
-            devices.extend(ids.into_iter().map(|id| Device::new(id, &description[0])));
-            seen.push(description);
-        }
-    }
-    devices
+    let list = |platform| {
+        let ids = cl::get_device_ids(platform, cl::CL_DEVICE_TYPE_ALL).unwrap_or_default();
+        let usable = ids.into_iter().filter(|&id| is_usable(&|key| cl::get_device_data(id, key)));
+        usable.map(|id| Device::new(id, &name(platform))).collect()
+    };
+    without_repeats(platforms.into_iter().map(list))
+}
+
+/// A driver may be registered twice. Its name doesn't tell, since Intel's has a platform of the same
+/// name for each family of GPUs.
+fn without_repeats(platforms: impl Iterator<Item = Vec<Device>>) -> Vec<Device> {
+    let identity =
+        |d: &Device| (d.platform.clone(), d.name.clone(), d.driver_version.clone(), d.uuid);
+    let mut seen = HashSet::new();
+    platforms
+        .filter(|devices| seen.insert(Vec::from_iter(devices.iter().map(identity))))
+        .flatten()
+        .collect()
+}
+
+/// The loader would call into nothing for a function that an older driver lacks.
+fn is_usable(ask: &dyn Fn(u32) -> Result<Vec<u8>, i32>) -> bool {
+    let version = text(ask(cl::CL_DEVICE_VERSION));
+    let needs =
+        [cl::CL_DEVICE_AVAILABLE, cl::CL_DEVICE_COMPILER_AVAILABLE, cl::CL_DEVICE_ENDIAN_LITTLE];
+    // Mesa's Clover says 1.1, and has the functions of 1.2.
+    let is_old = ["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| version.starts_with(old))
+        && !version.contains("Mesa");
+    !is_old && needs.into_iter().all(|key| number::<u32>(ask(key)) != 0)
 }
 
 /// Asks a vendor's library for its platform as the loader would (`cl_khr_icd`). The loader's
@@ -204,5 +222,37 @@ impl Device {
                 None => "the driver has no `cl_khr_gl_sharing`".into(),
             },
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn platforms_of_one_name_are_repeats_only_if_their_devices_are() {
+        let real = devices().remove(0);
+        let platform = |names: &[&str]| {
+            let named =
+                |name: &&str| Device { name: name.to_string(), ..Device::new(real.id(), "Intel") };
+            names.iter().map(named).collect()
+        };
+        let listed = [&["Arc", "Arc"][..], &["Iris"], &["Arc", "Arc"], &["Iris"]].map(platform);
+        let kept = without_repeats(listed.into_iter());
+        assert_eq!(Vec::from_iter(kept.iter().map(|d| &d.name)), ["Arc", "Arc", "Iris"]);
+    }
+
+    #[test]
+    fn a_device_needs_a_compiler_and_the_functions_of_version_1_2() {
+        let usable = |version: &str, lacks| {
+            is_usable(&|key| match key {
+                cl::CL_DEVICE_VERSION => Ok(version.into()),
+                _ => Ok(u32::from(key != lacks).to_ne_bytes().into()),
+            })
+        };
+        let versions = ["OpenCL 3.0 NEO", "OpenCL 1.2 ", "OpenCL 1.1 Mesa 22.3", "OpenCL 1.1 CUDA"];
+        assert_eq!(versions.map(|version| usable(version, 0)), [true, true, true, false]);
+        assert!(!usable(versions[0], cl::CL_DEVICE_COMPILER_AVAILABLE));
+        assert!(!usable(versions[0], cl::CL_DEVICE_AVAILABLE));
     }
 }
