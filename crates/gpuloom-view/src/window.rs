@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::no_window;
-use glutin::config::{Config, ConfigTemplateBuilder};
+use glutin::config::{Api, Config, ConfigTemplateBuilder};
 use glutin::context::{ContextApi, ContextAttributesBuilder, PossiblyCurrentContext, Version};
 use glutin::display::GetGlDisplay;
 use glutin::prelude::*;
@@ -27,8 +27,11 @@ pub struct Window {
 
 impl Window {
     pub fn open(events: &ActiveEventLoop, attributes: WindowAttributes) -> Result<Window> {
-        let template =
-            ConfigTemplateBuilder::new().with_alpha_size(0).with_depth_size(0).with_stencil_size(0);
+        let template = ConfigTemplateBuilder::new()
+            .with_api(Api::OPENGL)
+            .with_alpha_size(0)
+            .with_depth_size(0)
+            .with_stencil_size(0);
         let is_plain = |config: &Config| {
             config.color_buffer_type()
                 == Some(glutin::config::ColorBufferType::Rgb { r_size: 8, g_size: 8, b_size: 8 })

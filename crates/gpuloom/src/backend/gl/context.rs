@@ -149,16 +149,10 @@ impl Graphics {
     ) -> Result<T> {
         self.call(|context| {
             let result = work(context);
-            let why = match context.take_error() {
-                glow::NO_ERROR => return result,
-                glow::OUT_OF_MEMORY => "the device is out of memory",
-                glow::CONTEXT_LOST => "the device was reset, perhaps because a shader ran too long",
-                glow::INVALID_FRAMEBUFFER_OPERATION => {
-                    "it can't draw into a texture of this format"
-                }
-                _ => "the driver refused",
-            };
-            Err(Error::device(format!("OpenGL failed to {action}: {why}")))
+            match context.take_error() {
+                glow::NO_ERROR => result,
+                error => Err(failure(action, error)),
+            }
         })
     }
 }
@@ -297,7 +291,10 @@ impl Context {
                 |axis| gl.get_parameter_indexed_i32(glow::MAX_COMPUTE_WORK_GROUP_COUNT, axis);
             GlLimits {
                 texture_side: gl.get_parameter_i32(glow::MAX_TEXTURE_SIZE) as usize,
-                targets: gl.get_parameter_i32(glow::MAX_DRAW_BUFFERS) as usize,
+                targets: gl
+                    .get_parameter_i32(glow::MAX_DRAW_BUFFERS)
+                    .min(gl.get_parameter_i32(glow::MAX_COLOR_ATTACHMENTS))
+                    as usize,
                 groups: [0, 1, 2]
                     .map(|axis| if computes { groups(axis) as u32 as usize } else { 0 }),
                 storage_bytes: match computes {
@@ -307,6 +304,16 @@ impl Context {
             }
         }
     }
+}
+
+pub(super) fn failure(action: &str, error: u32) -> Error {
+    let why = match error {
+        glow::OUT_OF_MEMORY => "the device is out of memory",
+        glow::CONTEXT_LOST => "the device was reset, perhaps because a shader ran too long",
+        glow::INVALID_FRAMEBUFFER_OPERATION => "it can't draw into a texture of this format",
+        _ => "the driver refused",
+    };
+    Error::device(format!("OpenGL failed to {action}: {why}"))
 }
 
 /// `glow` fails to create an object only if the driver gives no name.

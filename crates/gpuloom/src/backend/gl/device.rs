@@ -2,7 +2,7 @@
 
 use super::Graphics;
 use crate::error::{Error, Result};
-use glutin::config::{ConfigSurfaceTypes, ConfigTemplateBuilder};
+use glutin::config::{Api, ConfigSurfaceTypes, ConfigTemplateBuilder};
 use glutin::display::{Display, GlDisplay};
 use parking_lot::Mutex;
 
@@ -47,7 +47,10 @@ fn unavailable(why: String) -> Error {
 }
 
 fn start(display: &Display) -> Result<Graphics, String> {
-    let template = ConfigTemplateBuilder::new().with_surface_type(ConfigSurfaceTypes::empty());
+    // Unasked, glutin looks for one that suits OpenGL ES.
+    let template = ConfigTemplateBuilder::new()
+        .with_api(Api::OPENGL)
+        .with_surface_type(ConfigSurfaceTypes::empty());
     // SAFETY: the template names no window.
     let configs = unsafe { display.find_configs(template.build()) };
     let config = configs.map_err(|e| e.to_string())?.next().ok_or("it has no configuration")?;
@@ -76,11 +79,11 @@ fn displays(
 fn displays(
     _prefers_software: bool,
 ) -> Result<impl Iterator<Item = Result<Display, String>>, String> {
-    use glutin::display::DisplayApiPreference as Api;
+    use glutin::display::DisplayApiPreference::*;
     #[cfg(windows)]
-    let (handle, api) = (raw_window_handle::WindowsDisplayHandle::new().into(), Api::Wgl(None));
+    let (handle, api) = (raw_window_handle::WindowsDisplayHandle::new().into(), Wgl(None));
     #[cfg(target_os = "macos")]
-    let (handle, api) = (raw_window_handle::AppKitDisplayHandle::new().into(), Api::Cgl);
+    let (handle, api) = (raw_window_handle::AppKitDisplayHandle::new().into(), Cgl);
     // SAFETY: these systems' display handles hold nothing.
     Ok(std::iter::once(unsafe { Display::new(handle, api) }.map_err(|e| e.to_string())))
 }

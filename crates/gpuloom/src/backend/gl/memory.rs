@@ -1,6 +1,6 @@
 //! Buffers, and copies between them and another driver's.
 
-use super::context::{Context, Graphics, named};
+use super::context::{Context, Graphics, failure, named};
 use crate::backend::{Backend, GlShare, Memory, Way};
 use crate::error::{Error, Result};
 use crate::plan::{Driver, Pattern};
@@ -31,7 +31,11 @@ impl Buffer {
             }
         })?;
         let buffer = Buffer { name, graphics: graphics.clone(), shares: Mutex::default() };
-        Ok((error == glow::NO_ERROR).then(|| Memory::new(name.0.get() as usize, bytes, buffer)))
+        match error {
+            glow::NO_ERROR => Ok(Some(Memory::new(name.0.get() as usize, bytes, buffer))),
+            glow::OUT_OF_MEMORY => Ok(None),
+            _ => Err(failure("allocate memory", error)),
+        }
     }
 
     pub fn of(memory: &Memory) -> Result<&Buffer> {
