@@ -1,5 +1,6 @@
 """DLPack with NumPy everywhere, and with CuPy and PyTorch where there is a GPU for them."""
 
+import functools
 import gc
 
 import numpy as np
@@ -49,6 +50,16 @@ def test_numpy_gets_a_copy_that_hides_no_lost_writes(ws):
     assert np.from_dlpack(ws["x"], device="cpu", copy=True).flags.writeable
     with pytest.raises(BufferError):
         np.from_dlpack(ws["x"], device="cpu", copy=False)
+
+
+def test_a_copy_says_that_it_is_one(task, ws):
+    """Otherwise a consumer would take its writes for writes to the buffer."""
+    ws["x"] = np.float32([1, 2])
+    copy = Foreign(np.zeros(2))
+    copy.__dlpack__ = functools.partial(ws["x"].__dlpack__, dl_device=(1, 0), copy=True)
+    assert task("widen").execute(2, [copy, loom.OutputBuffer(2)]).tolist() == [1, 2]
+    with pytest.raises(loom.ArgumentError, match=r"read-?only"):
+        task("twice").execute(2, [loom.InOutBuffer(copy)])
 
 
 def test_a_task_uses_a_workspaces_buffer_where_it_is(task, ws):

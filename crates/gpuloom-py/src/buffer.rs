@@ -149,7 +149,7 @@ impl Buffer {
                     array.getattr("flags")?.setattr("writeable", copy.is_some())?;
                     keywords.set_item("max_version", max_version)?;
                 }
-                array.call_method("__dlpack__", (), Some(&keywords))
+                array.call_method("__dlpack__", (), Some(&keywords)).inspect(dlpack::mark_as_copied)
             }
             (wanted @ (dlpack::CUDA, _), None | Some(false)) if wanted == own => {
                 dlpack::export(py, self.share(py, Sharing::Lasting)?, is_versioned)

@@ -159,6 +159,14 @@ pub fn import<'py>(object: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
     }
 }
 
+/// Sets the flag that the protocol asks for on a copy. The older form has no flags.
+pub fn mark_as_copied(capsule: &Bound<'_, PyAny>) {
+    if let Some(managed) = contents::<Versioned>(capsule.as_ptr()) {
+        // SAFETY: a capsule with this name holds such a struct, which no consumer has yet.
+        unsafe { (*managed).flags |= IS_COPIED };
+    }
+}
+
 /// The header comes first, so that a pointer to it is a pointer to the whole.
 #[repr(C)]
 struct Export<M> {
@@ -187,7 +195,8 @@ pub fn export(
     let strides = array.strides().iter().map(|&stride| stride as i64 / size as i64);
     let lists: Vec<i64> = array.shape().iter().map(|&len| len as i64).chain(strides).collect();
     let tensor = Tensor {
-        data: address as *mut c_void,
+        // The protocol gives an empty array no address.
+        data: if array.shape().contains(&0) { 0 } else { address } as *mut c_void,
         device_type: CUDA,
         device_id,
         ndim: ndim as i32,
