@@ -74,6 +74,20 @@ def test_a_failure_on_one_rank_is_an_error_on_all(mpirun):
     """)  # fmt: skip
 
 
+def test_clusters_share_one_communicator_and_not_their_messages(mpirun):
+    mpirun(2, """
+        copies = []
+        comm.Set_attr(MPI.Comm.Create_keyval(lambda *_: copies.append(1) or NotImplemented), 0)
+        first = loom.Split(SQUARE, comm=comm)
+        for by in range(4):
+            # Each rank says that it leaves the one before, and nobody reads that.
+            split = loom.Split(SQUARE, comm=comm)
+            for y in (which.execute(9, [loom.OutputBuffer(9), by]) for which in (split, first)):
+                assert rank or y[8] == 64 * by
+        assert len(copies) == 1
+    """)  # fmt: skip
+
+
 @pytest.mark.parametrize("end", ["raise KeyError", "os.kill(os.getpid(), 9)"])
 def test_a_rank_that_dies_ends_the_others(mpirun, end):
     errors = mpirun(2, f"""
