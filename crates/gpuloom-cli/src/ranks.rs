@@ -7,7 +7,11 @@ const SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 
 /// Runs `work` with the job's ranks, if a launcher has started several.
 pub fn with_cluster(work: impl FnOnce(Option<Cluster>) -> Result<()>) -> Result<()> {
-    match SIZES.iter().any(|name| std::env::var(name).is_ok_and(|size| size != "1")) {
+    let is_several = |name| std::env::var(name).is_ok_and(|size| size != "1");
+    // PMIx puts no size in the environment.
+    let is_slurm_step =
+        std::env::var_os("PMIX_RANK").is_some() && is_several("SLURM_STEP_NUM_TASKS");
+    match SIZES.into_iter().any(is_several) || is_slurm_step {
         true => on_ranks(work),
         false => work(None),
     }
