@@ -1,5 +1,6 @@
 //! Keeps the drivers safe from what a Python process does: threads, signals, `fork` and exit.
 
+use crate::closable::Closable;
 use crate::errors::{OrRaise, RAISED_BY_SIGNAL};
 use gpuloom::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, ReentrantMutex};
@@ -80,8 +81,15 @@ pub trait Owner: Send + 'static {
     const NOUN: &'static str;
 }
 
-trait Close: Send + Sync {
+pub trait Close: Send + Sync {
     fn close(&self);
+}
+
+/// Waits for the device, so other threads get the interpreter meanwhile.
+pub fn close(py: Python<'_>, owner: &dyn Close) {
+    if !is_cut_off() {
+        py.detach(|| owner.close());
+    }
 }
 
 /// `None` once it is closed. The lock is reentrant so that a signal handler that uses the object
@@ -122,11 +130,9 @@ impl<T: Owner> Guarded<T> {
         })
     }
 
-    /// Waits for the device, so other threads get the interpreter meanwhile.
-    pub fn close(&self, py: Python<'_>) {
-        if !is_cut_off() {
-            py.detach(|| self.0.close());
-        }
+    /// What gives its class `close` and `with`.
+    pub fn base(&self) -> PyClassInitializer<Closable> {
+        Closable(Arc::downgrade(&*self.0) as _).into()
     }
 
     fn refusal(why: &str) -> Error {
@@ -136,7 +142,7 @@ impl<T: Owner> Guarded<T> {
 
 impl<T: Owner> Drop for Guarded<T> {
     fn drop(&mut self) {
-        Python::try_attach(|py| self.close(py));
+        Python::try_attach(|py| close(py, &**self.0));
     }
 }
 

@@ -5,6 +5,7 @@ mod arrays;
 mod bindings;
 mod buffer;
 mod calls;
+mod closable;
 mod cluster;
 mod dlpack;
 mod dtypes;
@@ -82,31 +83,15 @@ fn main(py: Python<'_>) -> PyResult<u8> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::arguments::{InOutBuffer, Local, OutputBuffer, Sampler};
-    #[pymodule_export]
-    use super::bindings::{CopyConfig, KernelConfig, Usage};
-    #[pymodule_export]
-    use super::buffer::Buffer;
-    #[pymodule_export]
-    use super::loops::{Event, Loop, Queue};
-    #[pymodule_export]
-    use super::pipeline::Pipeline;
-    #[pymodule_export]
-    use super::runner::{Exchange, Runner};
-    #[pymodule_export]
-    use super::sources::{Library, Program};
-    #[pymodule_export]
-    use super::split::Split;
-    #[pymodule_export]
-    use super::task::ParallelTask;
-    #[pymodule_export]
-    use super::timing::{Timings, Trace, bench};
-    #[pymodule_export]
-    use super::verify::{Comparison, Verification, check_derivative, compare};
-    #[pymodule_export]
-    use super::workspace::Workspace;
-    #[pymodule_export]
-    use super::{devices, main, round_up};
+    use super::{
+        arguments::InOutBuffer, arguments::Local, arguments::OutputBuffer, arguments::Sampler,
+        bindings::CopyConfig, bindings::KernelConfig, bindings::Usage, buffer::Buffer,
+        closable::Closable, devices, loops::Event, loops::Loop, loops::Queue, main,
+        pipeline::Pipeline, round_up, runner::Exchange, runner::Runner, sources::Library,
+        sources::Program, split::Split, task::ParallelTask, timing::Timings, timing::Trace,
+        timing::bench, verify::Comparison, verify::Verification, verify::check_derivative,
+        verify::compare, workspace::Workspace,
+    };
     use pyo3::prelude::*;
 
     #[pymodule_init]

@@ -1,11 +1,12 @@
 //! `Pipeline`.
 
 use crate::buffer::{Buffer, Home};
+use crate::closable::Closable;
 use crate::errors::{about, argument, expected};
 use crate::guard::{self, Guarded, Owner};
 use crate::timing::Trace;
 use crate::verify::{self, Verification};
-use crate::{ExitArguments, arrays, python_type, sources, values, workspace};
+use crate::{arrays, python_type, sources, values, workspace};
 use gpuloom::{PipelineOptions, PipelineSource};
 use gpuloom_view::ViewOptions;
 use pyo3::prelude::*;
@@ -21,7 +22,7 @@ impl Owner for gpuloom::Pipeline {
 ///
 /// `size` and `params` replace the description's. A dict's files are looked for in `base_dir`, and
 /// any files then in the `include` folders. `p[name] = array` overwrites a buffer.
-#[pyclass(frozen, weakref, module = "gpuloom")]
+#[pyclass(extends = Closable, frozen, module = "gpuloom")]
 pub struct Pipeline(pub Guarded<gpuloom::Pipeline>);
 
 impl Pipeline {
@@ -50,30 +51,17 @@ impl Pipeline {
         include: Option<&Bound<'_, PyAny>>,
         checked: bool,
         comm: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Self> {
+    ) -> PyResult<PyClassInitializer<Self>> {
         let py = source.py();
+        let (mut source, mut base_dir, mut arrays) = (source.clone(), base_dir, PyDict::new(py));
         let script = source
             .extract::<PathBuf>()
             .ok()
-            .filter(|path| path.extension().is_some_and(|end| end == "py"));
-        if let (Some(script), None) = (script, &base_dir) {
+            .filter(|path| base_dir.is_none() && path.extension().is_some_and(|end| end == "py"));
+        if let Some(script) = script {
             let load = py.import("gpuloom._glcl2")?.getattr("load")?;
-            let (description, arrays): (Bound<PyAny>, Bound<PyDict>) =
-                load.call1((&script, params))?.extract()?;
-            let pipeline = Self::new(
-                &description,
-                device,
-                size,
-                params,
-                script.parent().map(PathBuf::from),
-                include,
-                checked,
-                comm,
-            )?;
-            arrays
-                .iter()
-                .try_for_each(|(name, array)| pipeline.__setitem__(name.extract()?, &array))?;
-            return Ok(pipeline);
+            (source, arrays) = load.call1((&script, params))?.extract()?;
+            base_dir = script.parent().map(PathBuf::from);
         }
         let source = match (source.is_instance_of::<PyDict>(), base_dir) {
             (true, base_dir) => {
@@ -82,7 +70,7 @@ impl Pipeline {
                 PipelineSource::Text { json, base_dir: base_dir.unwrap_or_default() }
             }
             (false, None) => PipelineSource::File(
-                source.extract().map_err(|_| expected("a path or a dict", source))?,
+                source.extract().map_err(|_| expected("a path or a dict", &source))?,
             ),
             (false, Some(_)) => {
                 return Err(argument("`base_dir` is for a dict; a file's own folder serves it"));
@@ -97,7 +85,11 @@ impl Pipeline {
             cluster: crate::cluster::cluster(comm)?,
             ..PipelineOptions::default()
         };
-        Guarded::new(py, || gpuloom::Pipeline::with(source, options)).map(Self)
+        let pipeline = Self(Guarded::new(py, || gpuloom::Pipeline::with(source, options))?);
+        arrays
+            .iter()
+            .try_for_each(|(name, array)| pipeline.__setitem__(name.extract()?, &array))?;
+        Ok(pipeline.0.base().add_subclass(pipeline))
     }
 
     /// Its parameters. One that sizes a buffer can change only before the first run.
@@ -182,6 +174,13 @@ impl Pipeline {
         let (py, width, height) =
             (width.py(), values::count(width, "a width")?, values::count(height, "a height")?);
         self.0.with(py, |pipeline| pipeline.resize(width, height))
+    }
+
+    /// Reads its files again, as the viewer does. After an error it goes on as it was.
+    ///
+    /// A resource whose declaration is the same keeps its contents.
+    fn reload(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with(py, |pipeline| pipeline.reload())
     }
 
     /// Shows it in a window, until that is closed or `frames` frames have run.
@@ -321,20 +320,6 @@ impl Pipeline {
     #[getter]
     fn renderer(&self, py: Python<'_>) -> PyResult<Option<String>> {
         self.0.with(py, |pipeline| Ok(pipeline.graphics().map(|info| info.renderer.clone())))
-    }
-
-    /// Waits for queued work, and frees its device memory. It can't be used afterwards.
-    fn close(&self, py: Python<'_>) {
-        self.0.close(py);
-    }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: ExitArguments) {
-        self.close(_exception.py());
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

@@ -2,11 +2,12 @@
 
 use crate::arrays::{self, Borrowed};
 use crate::bindings::{self, CopyConfig, KernelConfig, Usage};
+use crate::closable::Closable;
 use crate::errors::{OrRaise, about, argument};
 use crate::guard::{Guarded, Owner, Unforkable};
 use crate::loops::{Event, Loop, Recorder};
 use crate::timing::Trace;
-use crate::{ExitArguments, python_type, sources, values};
+use crate::{python_type, sources, values};
 use gpuloom::{Array, DType, Error, ErrorKind, Params, Result, Route, RunnerOptions, RunnerSetup};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -50,7 +51,7 @@ impl Phases {
 ///
 /// `K` has each partition's number of elements. The order of calls is `define_bindings`,
 /// `allocate_device`, and then for each kernel `configure_kernel`, `build_kernel`, `execute_kernel`.
-#[pyclass(frozen, weakref, module = "gpuloom")]
+#[pyclass(extends = Closable, frozen, module = "gpuloom")]
 pub struct Runner(pub Guarded<Phases>);
 
 impl Runner {
@@ -96,7 +97,7 @@ impl Runner {
         devices: Option<&Bound<'_, PyAny>>,
         comm: Option<&Bound<'_, PyAny>>,
         checked: bool,
-    ) -> PyResult<Self> {
+    ) -> PyResult<PyClassInitializer<Self>> {
         let (cluster, devices) = (crate::cluster::cluster(comm)?, values::devices(devices)?);
         let (py, mut options) = (
             K.py(),
@@ -113,7 +114,7 @@ impl Runner {
         Guarded::new(py, || {
             Ok(Phases { setup: Some(RunnerSetup::new(&sizes, options)?), allocated: None })
         })
-        .map(Self)
+        .map(|runner| runner.base().add_subclass(Self(runner)))
     }
 
     /// Adds bindings: all of them, or none. The runner keeps their arrays, for its copies.
@@ -330,20 +331,6 @@ impl Runner {
     #[getter]
     fn device<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         crate::device_to_python(py, self.0.with(py, |phases| phases.workspace()?.device())?)
-    }
-
-    /// Waits for queued work, and frees its device memory. It can't be used afterwards.
-    fn close(&self, py: Python<'_>) {
-        self.0.close(py);
-    }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: ExitArguments) {
-        self.close(_exception.py());
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

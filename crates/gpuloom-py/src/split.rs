@@ -1,10 +1,11 @@
 //! `Split`.
 
 use crate::calls::Header;
+use crate::closable::Closable;
 use crate::errors::OrRaise;
 use crate::guard::{Guarded, Owner, Unforkable};
 use crate::sources::{self, Program};
-use crate::{ExitArguments, cluster, values};
+use crate::{cluster, values};
 use gpuloom::{Args, Array, Convergence, Error, ErrorKind, Grid, SplitOptions};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
@@ -17,7 +18,7 @@ impl Owner for gpuloom::Split {
 ///
 /// The last axis is cut into chunks, which devices take as they become free. The result is that of
 /// one launch, if work-items write distinct elements and don't read what others write.
-#[pyclass(frozen, weakref, module = "gpuloom")]
+#[pyclass(extends = Closable, frozen, module = "gpuloom")]
 pub struct Split {
     split: Guarded<gpuloom::Split>,
     header: Header,
@@ -63,14 +64,15 @@ impl Split {
         comm: Option<&Bound<'_, PyAny>>,
         checked: bool,
         source_options: Option<&Bound<'_, PyDict>>,
-    ) -> PyResult<Self> {
+    ) -> PyResult<PyClassInitializer<Self>> {
         let (py, cluster) = (source.py(), cluster::cluster(comm)?);
         let (source, devices) =
             (sources::source(source, source_options)?, values::devices(devices)?);
         let split = Guarded::new(py, || {
             gpuloom::Split::with(source, SplitOptions { kernel, devices, cluster, checked })
         })?;
-        Ok(Self { header: split.with(py, |split| Ok(Header::of(split.kernel())))?, split })
+        let header = split.with(py, |split| Ok(Header::of(split.kernel())))?;
+        Ok(split.base().add_subclass(Self { header, split }))
     }
 
     /// As `ParallelTask.execute`. With `comm`, every rank makes the same call; rank 0 gets the
@@ -151,20 +153,6 @@ impl Split {
     /// This rank's totals over every call so far.
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         crate::stats_to_python(py, self.split.with(py, |split| Ok(split.stats()))?)
-    }
-
-    /// Frees its device memory. It can't be used afterwards.
-    fn close(&self, py: Python<'_>) {
-        self.split.close(py);
-    }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: ExitArguments) {
-        self.close(_exception.py());
     }
 
     fn __repr__(&self) -> String {

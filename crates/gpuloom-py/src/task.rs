@@ -1,10 +1,11 @@
 //! `ParallelTask`.
 
 use crate::calls::Header;
+use crate::closable::Closable;
 use crate::errors::OrRaise;
 use crate::guard::{Guarded, Owner, Unforkable};
 use crate::sources::{self, Program};
-use crate::{ExitArguments, values};
+use crate::values;
 use gpuloom::TaskOptions;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -17,7 +18,7 @@ impl Owner for gpuloom::ParallelTask {
 ///
 /// `source` is text or a `pathlib.Path`. `kernel` is needed only if it holds several. The source
 /// options are `macros`, `functions`, `files`, `defines`, `include` and `options`.
-#[pyclass(frozen, weakref, module = "gpuloom")]
+#[pyclass(extends = Closable, frozen, module = "gpuloom")]
 pub struct ParallelTask {
     task: Guarded<gpuloom::ParallelTask>,
     header: Header,
@@ -33,7 +34,7 @@ impl ParallelTask {
         device: Option<&Bound<'_, PyAny>>,
         checked: bool,
         source_options: Option<&Bound<'_, PyDict>>,
-    ) -> PyResult<Self> {
+    ) -> PyResult<PyClassInitializer<Self>> {
         let (py, source, device) =
             (source.py(), sources::source(source, source_options)?, values::device(device)?);
         let task = Guarded::new(py, || {
@@ -42,7 +43,8 @@ impl ParallelTask {
                 TaskOptions { kernel, device: device.as_deref(), checked },
             )
         })?;
-        Ok(Self { header: task.with(py, |task| Ok(Header::of(task.kernel())))?, task })
+        let header = task.with(py, |task| Ok(Header::of(task.kernel())))?;
+        Ok(task.base().add_subclass(Self { header, task }))
     }
 
     /// Runs exactly `global_size` work-items (an int, or up to three, x first), and waits for them.
@@ -83,20 +85,6 @@ impl ParallelTask {
     /// Totals over every call so far.
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         crate::stats_to_python(py, self.task.with(py, |task| Ok(task.stats()))?)
-    }
-
-    /// Frees its device memory. It can't be used afterwards.
-    fn close(&self, py: Python<'_>) {
-        self.task.close(py);
-    }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: ExitArguments) {
-        self.close(_exception.py());
     }
 
     fn __repr__(&self) -> String {

@@ -2,13 +2,14 @@
 
 use crate::arrays::{self, Borrowed, Memory};
 use crate::buffer::{Buffer, Home};
+use crate::closable::Closable;
 use crate::errors::{OrRaise, about, argument, expected};
 use crate::guard::{Guarded, Owner, Unforkable};
 use crate::loops::Queue;
 use crate::loops::{Event, Loop, Recorder};
 use crate::sources::{self, Program};
 use crate::timing::Trace;
-use crate::{ExitArguments, arguments, dtypes, python_type, values};
+use crate::{arguments, dtypes, python_type, values};
 use gpuloom::{Arg, Args};
 use gpuloom::{Placement, QueueOptions};
 use pyo3::prelude::*;
@@ -22,7 +23,7 @@ impl Owner for gpuloom::Workspace {
 ///
 /// `ws[name] = array` creates or replaces a buffer; the first kernel that uses it settles its type
 /// on the device. `ws[name]` is a `Buffer`.
-#[pyclass(frozen, weakref, module = "gpuloom")]
+#[pyclass(extends = Closable, frozen, module = "gpuloom")]
 pub struct Workspace(pub Guarded<gpuloom::Workspace>);
 
 pub fn contents<'py>(name: &str, array: &Bound<'py, PyAny>) -> PyResult<Borrowed<'py>> {
@@ -53,12 +54,12 @@ impl Workspace {
         device: Option<&Bound<'_, PyAny>>,
         devices: Option<&Bound<'_, PyAny>>,
         checked: bool,
-    ) -> PyResult<Self> {
+    ) -> PyResult<PyClassInitializer<Self>> {
         let (device, devices) = (values::device(device)?, values::devices(devices)?);
         Guarded::new(py, || {
             gpuloom::Workspace::with(gpuloom::WorkspaceOptions { device, devices, checked })
         })
-        .map(Self)
+        .map(|workspace| workspace.base().add_subclass(Self(workspace)))
     }
 
     /// A queue on one of its devices, for `launch(queue=...)`, so that independent work can overlap.
@@ -340,20 +341,6 @@ impl Workspace {
     #[getter]
     fn driver(&self, py: Python<'_>) -> PyResult<String> {
         self.0.with(py, |ws| Ok(ws.driver().to_string().to_lowercase()))
-    }
-
-    /// Waits for queued work, and frees its device memory. It can't be used afterwards.
-    fn close(&self, py: Python<'_>) {
-        self.0.close(py);
-    }
-
-    fn __enter__(this: Py<Self>) -> Py<Self> {
-        this
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: ExitArguments) {
-        self.close(_exception.py());
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {
