@@ -5,19 +5,30 @@ use std::sync::Arc;
 
 /// A number type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
 pub enum Scalar {
+    /// A truth value, in one byte.
     Bool,
+    /// `char`.
     I8,
+    /// `uchar`.
     U8,
+    /// `short`.
     I16,
+    /// `ushort`.
     U16,
+    /// `int`.
     I32,
+    /// `uint`.
     U32,
+    /// `long`.
     I64,
+    /// `ulong`.
     U64,
+    /// `half`.
     F16,
+    /// `float`.
     F32,
+    /// `double`.
     F64,
 }
 

@@ -30,10 +30,12 @@ pub struct DeviceInfo {
 /// What a device is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum DeviceKind {
+    /// A discrete or an integrated GPU.
     Gpu,
+    /// The host's own cores.
     Cpu,
+    /// Anything else, simulators included.
     Accelerator,
 }
 

@@ -33,9 +33,10 @@ pub enum Sharing {
 
 /// An array on the host or on a device.
 #[derive(Clone)]
-#[allow(missing_docs)]
 pub enum AnyArray<'a> {
+    /// In the host's memory.
     Host(ArrayView<'a>),
+    /// In a device's memory.
     Device(&'a DeviceArray),
 }
 

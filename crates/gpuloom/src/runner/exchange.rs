@@ -18,11 +18,14 @@ kernel void gather(global const FROM *from, global TO *to, global const INDEX *s
 
 /// Values of one partition that go to another. Indices count device values within a partition.
 #[derive(Debug, Clone, Copy)]
-#[allow(missing_docs)]
 pub struct Route<'a> {
+    /// The partition that is read.
     pub from_part: usize,
+    /// The values of it that are read.
     pub from_indices: &'a [usize],
+    /// The partition that is written.
     pub to_part: usize,
+    /// Where each of those values goes.
     pub to_indices: &'a [usize],
 }
 

@@ -54,12 +54,15 @@ pub struct Param {
 
 /// An OpenCL address space.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-#[allow(missing_docs)]
 pub enum Space {
+    /// A value, of which each work-item has a copy.
     #[default]
     Private,
+    /// `__global`, and images.
     Global,
+    /// `__constant`.
     Constant,
+    /// `__local`, which a work-group shares.
     Local,
 }
 

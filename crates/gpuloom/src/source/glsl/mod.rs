@@ -35,10 +35,12 @@ void main() {
 
 /// What a shader is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Stage {
+    /// Places each vertex of a render pass.
     Vertex,
+    /// Colours each pixel of a render pass.
     Fragment,
+    /// Runs a compute pass.
     Compute,
 }
 
