@@ -17,6 +17,8 @@ mod cluster;
 mod data;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod pipeline;
 mod plan;
 mod runner;
@@ -64,5 +66,5 @@ pub use verify::{
 pub use workspace::{Buffer, Loop, Placement, Queue, QueueOptions, Workspace, WorkspaceOptions};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
+#[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]
 struct ReadmeExamples;

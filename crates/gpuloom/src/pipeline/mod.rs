@@ -30,6 +30,11 @@ pub use controls::Control;
 pub use live::PassTimes;
 pub use screen::{Screen, Snapshot};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn read_obj(file: &Arc<crate::text::TextFile>) -> Result<()> {
+    obj::read(file).map(drop)
+}
+
 use crate::backend::gl::{Graphics, GraphicsInfo};
 use crate::data::files::{self, Recorder, RowZero};
 use crate::data::{Array, Value};
