@@ -192,11 +192,11 @@ fn run_in<T: Send>(pool: &rayon::ThreadPool, work: impl FnOnce() -> T + Send) ->
 }
 
 fn egl_handles(context: &NotCurrentContext) -> Option<[usize; 2]> {
-    use glutin::context::{AsRawContext, RawContext};
-    use glutin::display::{AsRawDisplay, RawDisplay};
+    use glutin::context::AsRawContext;
+    use glutin::display::AsRawDisplay;
     match (context.display().raw_display(), context.raw_context()) {
         #[cfg(not(target_os = "macos"))]
-        (RawDisplay::Egl(display), RawContext::Egl(context)) => {
+        (glutin::display::RawDisplay::Egl(display), glutin::context::RawContext::Egl(context)) => {
             Some([display as usize, context as usize])
         }
         #[allow(unreachable_patterns)]
