@@ -13,6 +13,8 @@ use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 const MAX_NESTING: usize = 200;
+/// Clang allows 256 of each kind. The time to read an expression grows with its depth squared.
+const MAX_BRACKETS: usize = 512;
 const ATTRIBUTES: [&str; 4] = ["kernel", "outer", "inner", "restrict"];
 const QUALIFIERS: [&str; 7] =
     ["const", "volatile", "static", "inline", "extern", "register", "restrict"];
@@ -32,6 +34,7 @@ pub(super) struct Unit<'a> {
     /// Its types and constants, in order.
     pub declarations: Vec<Statement>,
     pub constants: Vec<Variable>,
+    constants_by_name: FxHashMap<Rc<str>, usize>,
     typedefs: FxHashMap<Rc<str>, Option<Scalar>>,
     /// Each with its head and its body.
     functions: FxHashMap<Rc<str>, (Vec<Token>, &'a [Token])>,
@@ -47,6 +50,7 @@ impl<'a> Unit<'a> {
             text,
             declarations: Vec::new(),
             constants: Vec::new(),
+            constants_by_name: <_>::default(),
             typedefs: <_>::default(),
             functions: <_>::default(),
         };
@@ -58,11 +62,13 @@ impl<'a> Unit<'a> {
                 error.help("the attributes are `@kernel`, `@outer`, `@inner` and `@restrict`")
             );
         }
+        unit.check_brackets(tokens)?;
         // Static operators are declared after it is known that the code names them.
         for operator in operators.iter().filter(|operator| operator.literal.is_some()) {
             let name = lexer::tokens(&operator.name).remove(0);
             let (dimensions, home, scalar) =
                 (vec![Vec::new(); 2], Space::Constant, Some(operator.scalar));
+            unit.constants_by_name.insert(name.text.clone(), unit.constants.len());
             unit.constants.push(Variable {
                 name,
                 words: Vec::new(),
@@ -101,11 +107,26 @@ impl<'a> Unit<'a> {
         Ok(unit)
     }
 
+    fn check_brackets(&self, tokens: &[Token]) -> Result<()> {
+        let mut depth = 0usize;
+        let too_deep = tokens.iter().find(|token| {
+            depth += usize::from(token.is("(") || token.is("["));
+            depth = depth.saturating_sub((token.is(")") || token.is("]")).into());
+            depth > MAX_BRACKETS
+        });
+        let refuse =
+            |at| Err(self.fault(at, format!("brackets nest more than {MAX_BRACKETS} deep")));
+        too_deep.map_or(Ok(()), refuse)
+    }
+
     fn declare(&mut self, tokens: &[Token]) -> Result<()> {
-        let mut parser = Parser::new(self, tokens, Space::Constant);
+        let (known, constants) = (self.constants.len(), std::mem::take(&mut self.constants));
+        let mut parser = Parser::new(self, tokens, constants, Space::Constant);
         let statement = parser.statement(0)?;
         let (named, variables) = (parser.typedef(tokens), parser.variables);
         self.typedefs.extend(named);
+        let names = variables[known..].iter().map(|variable| variable.name.text.clone());
+        self.constants_by_name.extend(names.zip(known..));
         self.constants = variables;
         self.declarations.push(statement);
         Ok(())
@@ -146,7 +167,7 @@ impl<'a> Unit<'a> {
         let name_at = name_of(head).unwrap_or(0);
         let params =
             &head[name_at + 2..after_bracket(head, name_at + 1, Token::is).max(name_at + 3) - 1];
-        let mut parser = Parser::new(self, body, Space::Private);
+        let mut parser = Parser::new(self, body, self.constants.clone(), Space::Private);
         for (position, param) in separated(params, Token::is).into_iter().enumerate() {
             for index in parser.declaration(param).unwrap_or_default() {
                 let variable = &mut parser.variables[index];
@@ -222,24 +243,14 @@ struct Type {
 }
 
 impl<'a> Parser<'a> {
-    fn new(unit: &'a Unit, tokens: &'a [Token], home: Space) -> Self {
-        let file = unit
-            .constants
-            .iter()
-            .enumerate()
-            .map(|(index, variable)| (variable.name.text.clone(), index));
-        Parser {
-            unit,
-            tokens,
-            next: 0,
-            variables: unit.constants.clone(),
-            scopes: vec![file.collect(), <_>::default()],
-            home,
-        }
+    /// `variables` are the unit's constants.
+    fn new(unit: &'a Unit, tokens: &'a [Token], variables: Vec<Variable>, home: Space) -> Self {
+        Parser { unit, tokens, next: 0, variables, scopes: vec![<_>::default()], home }
     }
 
     fn look_up(&self, token: &Token) -> Option<usize> {
-        self.scopes.iter().rev().find_map(|scope| scope.get(&token.text).copied())
+        let mut scopes = self.scopes.iter().rev().chain([&self.unit.constants_by_name]);
+        scopes.find_map(|scope| scope.get(&token.text).copied())
     }
 
     fn type_at(&self, tokens: &[Token]) -> Option<Type> {

@@ -79,6 +79,19 @@ proptest! {
 }
 
 #[test]
+fn deep_brackets_are_refused_and_many_constants_are_not() {
+    let nested = |depth| {
+        let index = format!("{}p{}", "K[".repeat(depth), "]".repeat(depth));
+        translate(&PRODUCTS.replace("K[p]", &index), [3, 3], Style::Gpu)
+    };
+    assert!(nested(200).is_ok());
+    assert!(nested(10_000).err().unwrap().to_string().contains("brackets nest more than 512"));
+    let constants: String = (0..20_000).map(|i| format!("const int c{i} = {i};")).collect();
+    let source = constants + &PRODUCTS.replace("K[p]", "c19999");
+    assert!(translate(&source, [3, 3], Style::Gpu).unwrap().text.matches("c19999").count() > 1);
+}
+
+#[test]
 fn products_of_one_input_are_one_launch() {
     assert_eq!(translate(PRODUCTS, [9, 9], Style::Gpu).unwrap().turns.len(), 1);
 }
