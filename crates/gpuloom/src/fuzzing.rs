@@ -6,6 +6,7 @@ use crate::data::Scalar;
 use crate::error::{Error, Result};
 use crate::source::glsl::{Form, Glsl, Stage};
 use crate::source::occa::{self, Operator, Style};
+use crate::source::variants::{Promises, Recipe, Rewriter, Rounding, Tile};
 use crate::source::{Compiler, Expanded, Library, Probe, Source, expression};
 use crate::text::TextFile;
 
@@ -13,10 +14,11 @@ use crate::text::TextFile;
 pub type Target = fn(&str) -> bool;
 
 /// The targets, by name.
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 8] = [
     ("signatures", |text| accepted(signatures(text.into()))),
     ("markers", |text| accepted(markers(text))),
     ("loops", |text| accepted(loops(text))),
+    ("variants", |text| variants(text).is_some()),
     ("sizes", sizes),
     ("ptx", |text| accepted(adapt_ptx(text))),
     ("glsl", |text| accepted(glsl(text))),
@@ -81,6 +83,17 @@ fn loops(text: &str) -> Result<()> {
     read.translate(&target, &Fickle).map(drop)
 }
 
+fn variants(text: &str) -> Option<()> {
+    let source = Expanded::new(&text.into(), &Fickle).ok()?;
+    let rounding = [Rounding::Compared, Rounding::AsWritten][text.len() % 2];
+    let rewriter = Rewriter::new(source.text(), "", rounding, &Fickle).ok()?;
+    let (first, last) = (source.kernels.first()?, source.kernels.last()?);
+    let _ = rewriter.fuse(&[first, last], true);
+    let promises = Promises { global: [1000, 64, 1], integers: vec![Some(64); last.params.len()] };
+    let tile = [Tile::ONE, Tile { items: [2, 2, 1], stride: 32 }][text.len() % 3 % 2];
+    rewriter.specialise(last, &promises, Recipe { tile, unrolled: 4 }).ok().map(drop)
+}
+
 fn sizes(text: &str) -> bool {
     let values = [("n", 1000), ("m", i128::MAX), ("k", i128::MIN)];
     let lookup = |name: &str| Some(values.iter().find(|known| known.0 == name)?.1);
@@ -122,6 +135,7 @@ fn each_target_tells_sound_text_from_faulty() {
         ("kernel void k(global int *x) {}", "#include <absent.h>"),
         ("//<<<A\n//>>>A\nint a;", "//<<<A\n//>>>A\n//<<<A"),
         ("@kernel void f(int *x) { for (int p = 0; p < 2; ++p; @outer) x[p] = 1; }", "@kernel {"),
+        ("kernel void k(global int *x) { x[get_global_id(0)] = 1; }", "#pragma pack"),
         ("(n + 63) / 64", "m + 1"),
         (".entry k() { ret; }", ".entry k("),
         ("void main() {}", "//<<<A"),

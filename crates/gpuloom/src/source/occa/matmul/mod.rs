@@ -200,7 +200,9 @@ pub(super) fn write(writer: &mut Writer, products: &[Product], style: Style) {
     let text = match style {
         Style::Cpu { vector_bytes } => Some(shape.in_vectors(vector_bytes)),
         Style::Gpu => shape.in_registers().or_else(|| shape.in_tiles()),
- Style::TensorCores => shape.on_tensor_cores().or_else(|| shape.in_registers()).or_else(|| shape.in_tiles()),
+        Style::TensorCores => {
+            shape.on_tensor_cores().or_else(|| shape.in_registers()).or_else(|| shape.in_tiles())
+        }
     };
     let text = text.unwrap_or_else(|| shape.entry_by_entry());
     writer.own(&text.replace('$', "gpuloom_"));

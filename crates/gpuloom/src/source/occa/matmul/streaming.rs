@@ -16,7 +16,9 @@ const OWN_UNIT_BYTES: usize = 704;
 const WARPS: usize = GROUP_ITEMS / 32;
 const VECTOR_BYTES: usize = 16;
 
-fn knob(name: &str, or: usize) -> usize { std::env::var(name).map_or(or, |v| v.parse().unwrap()) }
+fn knob(name: &str, or: usize) -> usize {
+    std::env::var(name).map_or(or, |v| v.parse().unwrap())
+}
 
 impl Shape<'_> {
     /// A work-item has one row of each operator, and a team of them takes an element at a time.
@@ -24,7 +26,8 @@ impl Shape<'_> {
         let (&Shape { rows, columns, .. }, sum) = (self, self.sum.opencl_name());
         let lanes = VECTOR_BYTES / self.sum.size();
         let (teams, stride) = (GROUP_ITEMS / rows, columns.next_multiple_of(lanes));
-        let each = (knob("X_TB", TILE_BYTES) / (stride * self.sum.size())).checked_div(teams)?.min(16);
+        let each =
+            (knob("X_TB", TILE_BYTES) / (stride * self.sum.size())).checked_div(teams)?.min(16);
         if each == 0 || self.products.len() * columns * self.sum.size() > SHARED_UNIT_BYTES {
             return None;
         }
@@ -38,8 +41,13 @@ impl Shape<'_> {
             let value = format!("$values[{}].s{}", j / lanes, j % lanes);
             self.each(|n, _| format!("$sum{n} += $entries{n}[{j}] * {value};"))
         };
-        let (declare, add) = (self.each(|n, _| format!("{sum} $sum{n} = 0;")), (0..columns).map(add).collect::<String>());
-        let store = self.each(|n, sign| format!("$out{n}[($start + $e) * {rows} + $item % {rows}] {sign} $sum{n};"));
+        let (declare, add) = (
+            self.each(|n, _| format!("{sum} $sum{n} = 0;")),
+            (0..columns).map(add).collect::<String>(),
+        );
+        let store = self.each(|n, sign| {
+            format!("$out{n}[($start + $e) * {rows} + $item % {rows}] {sign} $sum{n};")
+        });
         let multiply = format!(
             "if ($item < {teams} * {rows}) for (int $e = $item / {rows}; $e < $held; $e += {teams}) {{
 __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e * {stride});
@@ -68,11 +76,21 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
             "$m < {stacked} && 4 * $k + $t < {columns} ? ({matrix} $matrix0)[(4 * $k + $t) * {rows} + $m % {rows}] : 0"
         );
         let each_row = |statement: &str| {
-            format!("#pragma unroll\nfor (int $h = 0; $h < 2 * {bands}; $h++) {{ const int $m = $first + 8 * $h; {statement} }}\n")
+            format!(
+                "#pragma unroll\nfor (int $h = 0; $h < 2 * {bands}; $h++) {{ const int $m = $first + 8 * $h; {statement} }}\n"
+            )
         };
-        let each_step = |statement: &str| format!("for (int $k = 0; $k < {steps}; $k++) {{\n{statement}}}\n");
+        let each_step =
+            |statement: &str| format!("for (int $k = 0; $k < {steps}; $k++) {{\n{statement}}}\n");
         let (slots, load, fetch) = match 2 * bands * steps * size_of::<f64>() <= OWN_UNIT_BYTES {
-            true => (steps, format!("#pragma unroll\n{}", each_step(&each_row(&format!("$entries[$k][$h] = {entry};")))), String::new()),
+            true => (
+                steps,
+                format!(
+                    "#pragma unroll\n{}",
+                    each_step(&each_row(&format!("$entries[$k][$h] = {entry};")))
+                ),
+                String::new(),
+            ),
             false => (1, String::new(), each_row(&format!("$entries[0][$h] = {entry};"))),
         };
         let start = format!(
@@ -84,7 +102,8 @@ double $entries[{slots}][2 * {bands}];\n{load}"
         );
         let mma = |band: usize| {
             let sums = (4 * band..4 * band + 4).map(|i| format!("\"+d\"($sums[{i}])"));
-            let [low, high] = [0, 1].map(|half| format!("\"d\"($entries[$k % {slots}][{}])", 2 * band + half));
+            let [low, high] =
+                [0, 1].map(|half| format!("\"d\"($entries[$k % {slots}][{}])", 2 * band + half));
             format!(
                 "__asm__ volatile(\"mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 \
                  {{%0, %1, %2, %3}}, {{%4, %5}}, {{%6}}, {{%0, %1, %2, %3}};\" : {} : {low}, {high}, \"d\"($value));\n",
@@ -108,8 +127,12 @@ double $sums[4 * {bands}] = {{0}};
             each_step(&step),
             each_row(&keep)
         );
-        let store = self.each(|n, sign| format!("$out{n}[$start * {rows} + $i] {sign} $results[{n} * {tile} * {rows} + $i];"));
-        let store = format!("for (int $i = $item; $i < $held * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n");
+        let store = self.each(|n, sign| {
+            format!("$out{n}[$start * {rows} + $i] {sign} $results[{n} * {tile} * {rows} + $i];")
+        });
+        let store = format!(
+            "for (int $i = $item; $i < $held * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n"
+        );
         Some(self.stream(tile, stride, [&start, &multiply, &store]))
     }
 
@@ -125,7 +148,9 @@ double $sums[4 * {bands}] = {{0}};
             )
         };
         let fetch = |from: &str| {
-            each_number(&format!("$next[$n] = $i < ($count - {from}) * {columns} ? $in[{from} * {columns} + $i] : 0"))
+            each_number(&format!(
+                "$next[$n] = $i < ($count - {from}) * {columns} ? $in[{from} * {columns} + $i] : 0"
+            ))
         };
         // Where there are plenty of groups, fewer work, since each must first load the operators.
         format!(
@@ -141,7 +166,8 @@ const int $held = min($count - $start, {tile}L);
 {}barrier(CLK_LOCAL_MEM_FENCE);
 {}{multiply}barrier(CLK_LOCAL_MEM_FENCE);
 {store}}}\n",
-            256, knob("X_THIN", 2),
+            256,
+            knob("X_THIN", 2),
             fetch(&format!("($part * {tile})")),
             each_number(&format!("$tile[$i / {columns} * {stride} + $i % {columns}] = $next[$n]")),
             fetch(&format!("($start + $working * {tile})")),
