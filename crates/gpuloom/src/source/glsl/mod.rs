@@ -36,8 +36,8 @@ void main() {
 
 /// What a shader is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Stage {
+    /// Places each vertex of a render pass.
     Vertex,
     /// Decides how finely a patch is divided.
     TessControl,
@@ -45,7 +45,9 @@ pub enum Stage {
     TessEvaluation,
     /// Turns each primitive into any number of others.
     Geometry,
+    /// Colours each pixel of a render pass.
     Fragment,
+    /// Runs a compute pass.
     Compute,
 }
 
