@@ -56,7 +56,7 @@ def _matmul(side: int) -> Launch:
 
 
 def _nbody(n: int) -> Launch:
-    bodies = _random(n, 4) / np.float32([1, 1, 1, n])
+    bodies = _random(n, 4) / np.array([1, 1, 1, n], np.float32)
 
     def pull(own: Floats) -> Floats:
         d = bodies[:, :3] - own[:3]

@@ -27,6 +27,7 @@ import gpuloom as loom
 PASSED, PASSED_ON_CUDA, FAILED = "passed on OpenCL", "passed on CUDA", "FAILED"
 LIKE_DRIVER, OFFSET = "missed, as by the bare driver", "left out: needs a launch offset"
 SIZED = ", once given a local size"
+REPORT = "verdicts: "
 CHANNELS = {"float32": "FLOAT", "int8": "SIGNED_INT8", "uint8": "UNSIGNED_INT8"}
 
 Outputs = dict[int, bytes]
@@ -134,7 +135,7 @@ def verdicts(path: Path) -> Iterator[tuple[str, str]]:
         yield from [(LIKE_DRIVER if is_alike else FAILED, f"build: {built}")] * max(len(tests), 1)
         return
     if not tests:
-        yield PASSED, ""
+        yield "passed, with nothing to run", ""
     for test in tests:
         if any(test.sizes("global_offset")):
             yield OFFSET, ""
@@ -149,7 +150,7 @@ def verdicts(path: Path) -> Iterator[tuple[str, str]]:
         if not is_error and all(wanted.accepts(found[i]) for i, wanted in test.outputs.items()):
             fallback = built.kernels[test.settings["kernel_name"]].fallback
             passed = PASSED_ON_CUDA if ours.workspace.driver == "cuda" and not fallback else PASSED
-            yield passed + SIZED * needs_size, ""
+            yield passed + f", as {fallback}" * bool(fallback) + SIZED * needs_size, ""
         else:
             theirs = attempt(bare.run, test)
             is_alike = isinstance(theirs, Exception) or theirs == found
@@ -157,13 +158,35 @@ def verdicts(path: Path) -> Iterator[tuple[str, str]]:
             yield LIKE_DRIVER if is_alike else FAILED, what
 
 
-def in_own_process(path: Path, piglit: Path) -> list[tuple[str, str]]:
-    """A driver that crashes then takes no other file with it."""
-    command = [sys.executable, os.path.abspath(__file__), "--file", str(path), str(piglit)]
-    done = subprocess.run(command, cwd=piglit, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        return [(FAILED, f"exit status {done.returncode}: {done.stderr[-500:]!r}")]
-    return [(verdict, what) for verdict, what in json.loads(done.stdout.splitlines()[-1])]
+def report_until_a_miss(paths: list[Path]) -> None:
+    """A miss may have left the driver unusable."""
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    for path in paths:
+        found = list(verdicts(path))
+        print(f"\n{REPORT}{json.dumps(found)}", flush=True)
+        if any(what for _, what in found):
+            return
+
+
+def in_own_processes(paths: list[Path], piglit: Path) -> dict[Path, list[tuple[str, str]]]:
+    """A driver that crashes takes no other file with it. Starting one takes longer than a test."""
+    results: list[list[tuple[str, str]]] = []
+    while rest := paths[len(results) :]:
+        command = [
+            sys.executable,
+            os.path.abspath(__file__),
+            str(piglit),
+            "--files",
+            *map(str, rest),
+        ]
+        done = subprocess.run(command, cwd=piglit, capture_output=True, text=True, errors="replace")
+        reports = [json.loads(part.splitlines()[0]) for part in done.stdout.split(REPORT)[1:]]
+        results += ([(verdict, what) for verdict, what in found] for found in reports)
+        if done.returncode != 0:
+            crash = [(FAILED, f"exit status {done.returncode}: {done.stderr[-500:]!r}")]
+            results[len(paths) - 1 :] = []
+            results.append(crash)
+    return dict(zip(paths, results, strict=True))
 
 
 def main() -> int:
@@ -173,11 +196,10 @@ def main() -> int:
     )
     parser.add_argument("only", nargs="*", default=[""], help="only files whose paths hold this")
     parser.add_argument("--verbose", action="store_true", help="also list what the driver misses")
-    parser.add_argument("--file", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--files", type=Path, nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
-    if arguments.file:
-        warnings.simplefilter("ignore", cl.CompilerWarning)
-        print("\n" + json.dumps(list(verdicts(arguments.file))))
+    if arguments.files:
+        report_until_a_miss(arguments.files)
         return 0
     piglit = arguments.piglit.resolve()
     paths = sorted(
@@ -190,9 +212,10 @@ def main() -> int:
     if not paths:
         parser.error(f"no such tests in {piglit}")
     tally: Counter[str] = Counter()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = pool.map(lambda path: in_own_process(path, piglit), paths)
-        for path, found in zip(paths, results, strict=True):
+    workers = os.cpu_count() or 1
+    with ThreadPoolExecutor(workers) as pool:
+        shares = pool.map(lambda n: in_own_processes(paths[n::workers], piglit), range(workers))
+        for path, found in (item for share in shares for item in share.items()):
             tally.update(verdict for verdict, _ in found)
             for verdict, what in dict.fromkeys(found):
                 if verdict == FAILED or (arguments.verbose and what):

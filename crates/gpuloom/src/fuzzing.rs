@@ -90,7 +90,7 @@ fn variants(text: &str) -> Option<()> {
     let (first, last) = (source.kernels.first()?, source.kernels.last()?);
     let _ = rewriter.fuse(&[first, last], true);
     let promises = Promises { global: [1000, 64, 1], integers: vec![Some(64); last.params.len()] };
-    let tile = [Tile::ONE, Tile { items: [2, 2, 1], stride: 32 }][text.len() % 3 % 2];
+    let tile = [Tile::ONE, Tile([2, 2, 1])][text.len() % 3 % 2];
     rewriter.specialise(last, &promises, Recipe { tile, unrolled: 4 }).ok().map(drop)
 }
 

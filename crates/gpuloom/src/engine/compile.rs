@@ -8,6 +8,10 @@ use crate::error::{Error, Result};
 use crate::plan::{Kernel, Unit};
 use crate::source::{Compiler, Expanded, Param, Probe, Source};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// Loading the compiler alone takes a good part of this.
+const SLOW_BUILD: Duration = Duration::from_millis(500);
 
 /// A built source.
 #[derive(Clone)]
@@ -206,11 +210,22 @@ impl Toolchain {
         if let binary @ Some(_) = self.cache.get(&key) {
             return Ok(Ok(Compiled { binary, program: None }));
         }
-        let built = opencl::Program::from_source(self.device.opencl()?, &unit.text, &unit.flags)?;
+        let device = self.device.opencl()?;
+        let started = device.context().map(|_| Instant::now())?;
+        let built = opencl::Program::from_source(device, &unit.text, &unit.flags)?;
+        if started.elapsed() > SLOW_BUILD {
+            self.remember("seconds", unit, &started.elapsed().as_secs_f64().to_le_bytes());
+        }
         Ok(built.map(|program| {
             let binary = program.binary().inspect(|binary| self.cache.put(&key, binary));
             Compiled { binary, program: Some(program) }
         }))
+    }
+
+    /// How long `unit` took to compile, if that was long; else 0.
+    pub(super) fn build_seconds(&self, unit: &Unit) -> f64 {
+        let bytes = self.recall("seconds", unit).and_then(|bytes| bytes.try_into().ok());
+        bytes.map_or(0.0, f64::from_le_bytes)
     }
 
     /// Keeps what has been learnt about `unit` on this device.

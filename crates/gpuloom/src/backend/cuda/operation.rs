@@ -161,7 +161,7 @@ impl Operation {
 }
 
 impl Launch {
-    fn outline(&self) -> (*const Function, [u32; 3], [u32; 3], u32, (u64, [bool; 2])) {
+    fn outline(&self) -> impl Hash + Eq {
         (
             Arc::as_ptr(&self.function),
             self.grid,

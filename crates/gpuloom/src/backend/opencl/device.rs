@@ -160,7 +160,7 @@ impl Device {
     }
 
     /// Made on first use and kept, because making one takes a third of a second on a GPU.
-    pub(super) fn context(&self) -> Result<Arc<Owned>> {
+    pub fn context(&self) -> Result<Arc<Owned>> {
         let mut context = self.context.lock();
         if let Some(context) = &*context {
             return Ok(context.clone());

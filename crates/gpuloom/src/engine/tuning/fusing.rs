@@ -1,6 +1,6 @@
 //! Replaces the chains of small launches that a loop sends again and again by one kernel each.
 
-use super::workshop::{Order, Workshop};
+use super::workshop::{Order, Quote, Workshop};
 use crate::engine::compile::Toolchain;
 use crate::plan::tuning::Budget;
 use crate::plan::{Call, Chain, Kernel, Launch};
@@ -24,8 +24,8 @@ struct Fusion {
     /// They keep the addresses from being used again.
     parts: Vec<Weak<Kernel>>,
     budget: Budget,
-    /// Whether an earlier run has left it in the cache; asked once it matters.
-    is_cached: Option<bool>,
+    /// Asked for once it matters.
+    quote: Option<Quote>,
     order: Option<Order>,
 }
 
@@ -93,7 +93,7 @@ impl Fusions {
             Fusion {
                 parts: kernels().map(Arc::downgrade).collect(),
                 budget,
-                is_cached: None,
+                quote: None,
                 order: None,
             }
         });
@@ -104,10 +104,12 @@ impl Fusions {
             })
         };
         if fusion.order.is_none() && workshop.could_be_worthwhile(&fusion.budget) {
-            let is_cached = *fusion
-                .is_cached
-                .get_or_insert_with(|| toolchain.recall(&topic(), &first.kernel.unit).is_some());
-            if workshop.is_worthwhile(&mut fusion.budget, is_cached, is_cpu) {
+            let unit = &first.kernel.unit;
+            let quote = *fusion.quote.get_or_insert_with(|| Quote {
+                seconds: 2.0 * toolchain.build_seconds(unit),
+                is_cached: toolchain.recall(&topic(), unit).is_some(),
+            });
+            if workshop.is_worthwhile(&mut fusion.budget, quote, is_cpu) {
                 let (parts, topic) = (kernels().cloned().collect::<Vec<_>>(), topic());
                 fusion.order = Some(workshop.order(toolchain, move |toolchain| {
                     let fused = toolchain.fuse(&parts, driver, has_barriers);

@@ -1,7 +1,7 @@
 //! The search for the best way to run one kernel at one size.
 
 use super::Mode;
-use super::workshop::{Order, Workshop};
+use super::workshop::{Order, Quote, Workshop};
 use crate::backend::Fence;
 use crate::engine::compile::Toolchain;
 use crate::plan::tuning::{Budget, Choice, Race, Stage, stages};
@@ -38,6 +38,8 @@ struct Search {
     /// The first stage's code, once it is asked for.
     order: Option<Order>,
     obstacle: Option<String>,
+    /// Of the kernel's own program.
+    build_seconds: f64,
 }
 
 struct Runner {
@@ -191,8 +193,12 @@ impl Site {
             None => None,
             Some(_) if !are_apart => return,
             Some(recipe) => {
+                let quote = Quote {
+                    seconds: search.build_seconds * (1 + recipe.tile.count()) as f64,
+                    is_cached: search.is_recalled,
+                };
                 if search.order.is_none()
-                    && workshop.is_worthwhile(&mut self.budget, search.is_recalled, limits.is_cpu)
+                    && workshop.is_worthwhile(&mut self.budget, quote, limits.is_cpu)
                 {
                     let promises = Promises {
                         global: launch.geometry.global,
@@ -267,6 +273,7 @@ impl Search {
             is_recalled: false,
             order: None,
             obstacle: None,
+            build_seconds: toolchain.build_seconds(&launch.kernel.unit),
         };
         if is_eager {
             // So that even a single launch meets a variant.

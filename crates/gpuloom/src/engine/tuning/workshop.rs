@@ -17,6 +17,14 @@ const CACHE_DISCOUNT: f64 = 20.0;
 /// A variant, or why there is none, once the compiler has finished.
 pub(super) type Order = Arc<OnceLock<Result<Arc<Kernel>, String>>>;
 
+/// What is known of the cost of a variant.
+#[derive(Clone, Copy)]
+pub(super) struct Quote {
+    /// To compile it, if its program is a slow one.
+    pub seconds: f64,
+    pub is_cached: bool,
+}
+
 pub(super) struct Workshop {
     pub mode: Mode,
     threads: Vec<JoinHandle<()>>,
@@ -33,12 +41,11 @@ impl Workshop {
     }
 
     /// Whether to order a variant now. If so, it is paid for.
-    pub fn is_worthwhile(&mut self, budget: &mut Budget, is_cached: bool, is_cpu: bool) -> bool {
-        let price = if is_cpu { CPU_SECONDS } else { GPU_SECONDS }
-            / if is_cached { CACHE_DISCOUNT } else { 1.0 };
-        if self.mode == Mode::Thrifty
-            && !if is_cpu { budget.allows(price) } else { budget.work() >= price }
-        {
+    pub fn is_worthwhile(&mut self, budget: &mut Budget, quote: Quote, is_cpu: bool) -> bool {
+        let price = quote.seconds.max(if is_cpu { CPU_SECONDS } else { GPU_SECONDS });
+        let price = if quote.is_cached { price / CACHE_DISCOUNT } else { price };
+        let is_earned = if is_cpu { budget.allows(price) } else { budget.work() >= price };
+        if self.mode == Mode::Thrifty && !is_earned {
             return false;
         }
         self.threads.retain(|thread| !thread.is_finished());
