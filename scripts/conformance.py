@@ -25,7 +25,7 @@ from piglit_files import Argument, Section
 import gpuloom as loom
 
 PASSED, PASSED_ON_CUDA, FAILED = "passed on OpenCL", "passed on CUDA", "FAILED"
-LIKE_DRIVER, OFFSET = "missed, as by the bare driver", "left out: needs a launch offset"
+LIKE_DRIVER = "missed, as by the bare driver"
 SIZED = ", once given a local size"
 REPORT = "verdicts: "
 CHANNELS = {"float32": "FLOAT", "int8": "SIGNED_INT8", "uint8": "UNSIGNED_INT8"}
@@ -66,8 +66,9 @@ class Gpuloom:
             del self.workspace[name]
         pairs = zip(kernel.params, test.initial_arguments(), strict=True)
         args = {param.name: self.give(param.name, param.type, given) for param, given in pairs}
-        sizes = test.sizes("global_size"), test.sizes("local_size") or None
-        self.workspace.launch(kernel.name, *sizes, args=args)
+        axes = zip(test.sizes("global_size"), test.sizes("global_offset") or [0] * 3, strict=False)
+        ids = tuple(range(first, first + count) for count, first in axes)
+        self.workspace.launch(kernel.name, ids, test.sizes("local_size") or None, args=args)
         return {i: self.workspace.download(kernel.params[i].name).tobytes() for i in test.outputs}
 
 
@@ -105,7 +106,8 @@ class BareDriver:
         queue = cl.CommandQueue(self.context)
         args = [self.give(argument) for argument in test.initial_arguments()]
         sizes = test.sizes("global_size"), test.sizes("local_size") or None
-        cl.Kernel(self.program, test.settings["kernel_name"])(queue, *sizes, *args)
+        kernel = cl.Kernel(self.program, test.settings["kernel_name"])
+        kernel(queue, *sizes, *args, global_offset=test.sizes("global_offset") or None)
         outputs = {}
         for index, wanted in test.outputs.items():
             found = np.empty_like(wanted.numbers)
@@ -137,9 +139,6 @@ def verdicts(path: Path) -> Iterator[tuple[str, str]]:
     if not tests:
         yield "passed, with nothing to run", ""
     for test in tests:
-        if any(test.sizes("global_offset")):
-            yield OFFSET, ""
-            continue
         found = attempt(ours.run, test)
         # gpuloom won't choose a size for a kernel with local memory. The test allows any.
         needs_size = isinstance(found, loom.ArgumentError) and "without a local size" in str(found)

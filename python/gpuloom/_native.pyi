@@ -56,6 +56,7 @@ __all__ = [
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Items: TypeAlias = _Sizes | tuple[SupportsIndex | range, ...]
 _DeviceChoice: TypeAlias = str | int | Device | None
 _Devices: TypeAlias = _DeviceChoice | Sequence[_DeviceChoice]
 _Out = TypeVar("_Out")
@@ -135,7 +136,7 @@ class ParallelTask(_Closable):
     ) -> Self: ...
     def execute(
         self,
-        global_size: _Sizes,
+        global_size: _Items,
         kernel_args: Sequence[Any] | Mapping[str, Any],
         local_size: _Sizes | None = None,
     ) -> Any: ...
@@ -225,7 +226,7 @@ class Workspace(_Closable):
     def launch(
         self,
         kernel: str,
-        global_size: _Sizes,
+        global_size: _Items,
         local_size: _Sizes | None = None,
         queue: Queue | None = None,
         after: Sequence[Event] = (),
@@ -293,7 +294,7 @@ class Runner(_Closable):
         self,
         name: str,
         /,
-        global_size: _Sizes | None = None,
+        global_size: _Items | None = None,
         local_size: _Sizes | None = None,
         **scalars: Any,
     ) -> Event: ...
@@ -446,13 +447,13 @@ class Split(_Closable):
     ) -> Self: ...
     def execute(
         self,
-        global_size: _Sizes,
+        global_size: _Items,
         kernel_args: Sequence[Any] | Mapping[str, Any],
         local_size: _Sizes | None = None,
     ) -> Any: ...
     def converge(
         self,
-        global_size: _Sizes,
+        global_size: _Items,
         kernel_args: Mapping[str, Any],
         done: str = "finished",
         budget: str = "steps",

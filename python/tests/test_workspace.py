@@ -144,3 +144,18 @@ def test_numpy_reads_and_writes_the_same_struct_files(tmp_path):
         9,
         9,
     ]
+
+
+@pytest.mark.parametrize("group_id", ["0", "get_group_id(0)"])
+def test_a_range_of_ids_is_a_launch_with_an_offset(ws, group_id):
+    ws.load(f"""kernel void ids(global int4 *seen) {{
+        seen[get_global_id(1) * 20 + get_global_id(0)] =
+            (int4)(get_global_offset(0), get_global_offset(1), get_global_size(0), {group_id});
+    }}""")
+    ws.create_buffer("seen", (9, 20, 4), np.int32)
+    ws.launch("ids", (range(5, 17), range(2, 8)), (4, 3))
+    expected = np.zeros((9, 20, 4))
+    expected[2:8, 5:17] = [[5, 2, 12, 0 if group_id == "0" else x // 4] for x in range(12)]
+    assert np.array_equal(ws.download("seen"), expected)
+    with pytest.raises(loom.ArgumentError, match="step of 1"):
+        ws.launch("ids", range(0, 8, 2))

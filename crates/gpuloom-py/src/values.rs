@@ -162,8 +162,31 @@ pub fn shape(object: &Bound<'_, PyAny>, what: &str) -> PyResult<Shape> {
     }
 }
 
+/// The launch for a `range` of ids, or a tuple with some.
+fn ranged_grid(global: &Bound<'_, PyAny>) -> PyResult<Option<Grid>> {
+    let axes: SmallVec<[_; 3]> = match global.cast::<PyTuple>() {
+        Ok(all) => all.iter().collect(),
+        Err(_) => smallvec::smallvec![global.clone()],
+    };
+    if !axes.iter().any(|axis| axis.is_instance_of::<PyRange>()) {
+        return Ok(None);
+    }
+    let read = |axis: &Bound<'_, PyAny>| match axis.cast::<PyRange>() {
+        Ok(ids) if ids.step()? != 1 => {
+            Err(argument("a range of work-items has a step of 1".to_string()))
+        }
+        Ok(ids) => Ok((count(&ids.getattr("start")?, "the first id")?, ids.len()?)),
+        Err(_) => Ok((0, count(axis, "the global size")?)),
+    };
+    let (offset, sides): (Vec<_>, Vec<_>) = axes.iter().map(read).collect::<PyResult<_>>()?;
+    Ok(Some(Grid::new(&sides[..]).offset(&offset[..])))
+}
+
 pub fn grid(global: &Bound<'_, PyAny>, local: Option<&Bound<'_, PyAny>>) -> PyResult<Grid> {
-    let grid = Grid::new(shape(global, "the global size")?);
+    let grid = match ranged_grid(global)? {
+        Some(grid) => grid,
+        None => Grid::new(shape(global, "the global size")?),
+    };
     Ok(match local {
         Some(local) => grid.local(shape(local, "the local size")?),
         None => grid,

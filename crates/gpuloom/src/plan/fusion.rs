@@ -82,7 +82,7 @@ impl Call {
         signature.is_straight
             && signature.group_use == GroupUse::Blind
             && geometry.items() <= MOST_ITEMS
-            && geometry.first == [0; 3]
+            && geometry.starts_at_zero()
     }
 
     fn fits_one_group(&self) -> bool {

@@ -18,6 +18,7 @@ pub fn round_up(n: usize, local: usize) -> usize {
 pub struct Grid {
     global: Shape,
     local: Option<Shape>,
+    offset: Option<Box<Shape>>,
     /// If only a chunk of the last axis runs.
     chunk: Option<Box<Chunk>>,
 }
@@ -32,12 +33,21 @@ struct Chunk {
 impl Grid {
     /// A launch whose work-groups gpuloom chooses.
     pub fn new(global: impl Into<Shape>) -> Grid {
-        Grid { global: global.into(), local: None, chunk: None }
+        Grid { global: global.into(), local: None, offset: None, chunk: None }
     }
 
     /// Sets the work-group size, which must divide the global size.
     pub fn local(self, local: impl Into<Shape>) -> Grid {
         Grid { local: Some(local.into()), ..self }
+    }
+
+    /// Sets the id of the first work-item along each axis, as OpenCL's global offset does.
+    pub fn offset(self, offset: impl Into<Shape>) -> Grid {
+        Grid { offset: Some(offset.into().into()), ..self }
+    }
+
+    pub(crate) fn has_offset(&self) -> bool {
+        self.offset.as_ref().is_some_and(|offset| offset.iter().any(|&id| id > 0))
     }
 
     /// Only these `rows` of the last axis. The kernel's ids are those of the whole launch, but not
@@ -101,6 +111,8 @@ pub(crate) struct Geometry {
     pub first: [usize; 3],
     pub global: [usize; 3],
     pub local: [usize; 3],
+    /// Added to every id.
+    pub shift: [usize; 3],
 }
 
 /// A box of work-items within a launch.
@@ -145,6 +157,24 @@ impl Geometry {
                 shown(global)
             )));
         }
+        let mut shift = [0; 3];
+        if let Some(offset) = &grid.offset {
+            let fits = |(id, side): (&usize, usize)| {
+                *id == 0 || id.saturating_add(side) < limits.largest_offset
+            };
+            if offset.len() != axes {
+                return Err(refuse(format!(
+                    "with global size {} and offset {offset}; their numbers of axes differ",
+                    grid.global
+                )));
+            } else if !offset.iter().zip(global).all(fits) {
+                return Err(refuse(format!(
+                    "at offset {offset}; its ids must stay below {}",
+                    limits.largest_offset
+                )));
+            }
+            shift[..axes].copy_from_slice(offset);
+        }
         let local = match (&grid.local, limits.required) {
             (Some(local), _) if local.len() != axes || local.contains(&0) => {
                 let need = if local.len() == axes {
@@ -175,7 +205,7 @@ impl Geometry {
                             .help("its result may depend on the work-group size, so give one"));
                     }
                 };
-                return Geometry { axes, first: [0; 3], global, local }
+                return Geometry { axes, first: [0; 3], global, local, shift }
                     .within(limits)
                     .map_err(refuse);
             }
@@ -199,7 +229,12 @@ impl Geometry {
             ))
             .help(format!("if the kernel guards itself, launch {rounded}, as `round_up` gives")));
         }
-        Geometry { axes, first: [0; 3], global, local }.within(limits).map_err(refuse)
+        Geometry { axes, first: [0; 3], global, local, shift }.within(limits).map_err(refuse)
+    }
+
+    /// Whether its ids are those of a whole launch, from 0.
+    pub fn starts_at_zero(&self) -> bool {
+        self.first == [0; 3] && self.shift == [0; 3]
     }
 
     pub fn items(&self) -> usize {
@@ -320,6 +355,10 @@ impl Display for Sides {
 impl Display for Geometry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (global, local) = (Sides(self.global, self.axes), Sides(self.local, self.axes));
-        write!(f, "{global} items in groups of {local}")
+        write!(f, "{global} items in groups of {local}")?;
+        if self.shift != [0; 3] {
+            write!(f, ", from {}", Sides(self.shift, self.axes))?;
+        }
+        Ok(())
     }
 }

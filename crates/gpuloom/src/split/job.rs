@@ -111,6 +111,9 @@ impl<'a> Job<'a> {
             );
             resources.define(name, Resource { is_input: !is_output, ..resource });
         }
+        if grid.has_offset() {
+            return Err(Error::argument("a split launch can't have an offset"));
+        }
         let whole = [job.step(&task.kernel, grid.clone())];
         engine.check(&whole, &Params::default(), Some(&resources))?;
 

@@ -104,7 +104,8 @@ impl Queue {
         let geometry = &call.launch.geometry;
         (geometry.even_parts().iter())
             .try_for_each(|part| {
-                self.enqueue(&kernel, geometry.axes, &part.offset, &part.global, &part.local)
+                let offset = [0, 1, 2].map(|axis| part.offset[axis] + geometry.shift[axis]);
+                self.enqueue(&kernel, geometry.axes, &offset, &part.global, &part.local)
             })
             .map_err(refuse)
     }

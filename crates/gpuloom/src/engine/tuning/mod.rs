@@ -71,7 +71,7 @@ impl Tuner {
     pub fn execute(&mut self, batch: &[Command], mut setting: Setting) -> Result<()> {
         let (is_loop, is_eager) = (setting.fused.is_some(), self.workshop.mode == Mode::Eager);
         let is_tunable =
-            |call: &Call| call.launch.geometry.first == [0; 3] && (is_eager || !call.is_small());
+            |call: &Call| call.launch.geometry.starts_at_zero() && (is_eager || !call.is_small());
         let matters = |command: &Command| matches!(command, Command::Launch(call) if is_loop || is_tunable(call));
         if !self.is_on() || !batch.iter().any(matters) {
             return (setting.run)(batch, is_loop);

@@ -78,7 +78,7 @@ fn statements() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { max_shrink_iters: 20, ..seeded(std::env::var("X_N").map_or(16, |n| n.parse().unwrap())) })]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 20, ..seeded(16) })]
 
     #[test]
     fn a_variant_computes_what_its_original_does(

@@ -22,7 +22,9 @@ const EDGE_GROUP: usize = 10;
 const EDGE_ITEMS: usize = 13;
 const HAS_EDGES: usize = 16;
 const IS_SMALL: usize = 17;
-const WORDS: usize = 18;
+/// The user's own offset, for a kernel that counts items.
+const SHIFT: usize = 18;
+const WORDS: usize = 21;
 
 /// Handing over costs each group a little, and saves each launch a third of a microsecond.
 const MOST_ITEMS_IN_A_SMALL_LAUNCH: usize = 1 << 18;
@@ -64,7 +66,9 @@ impl Entry {
         for axis in 0..3 {
             let (side, length) = (launch.local[axis], part.global[axis]);
             block[GROUP_OFFSET + axis] = part.offset[axis] / side;
-            block[ITEM_OFFSET + axis] = part.offset[axis];
+            block[ITEM_OFFSET + axis] =
+                part.offset[axis] + if self.counts_items { 0 } else { launch.shift[axis] };
+            block[SHIFT + axis] = launch.shift[axis];
             block[GROUP_COUNT + axis] =
                 launch.global[axis] / if self.counts_items { 1 } else { side };
             block[EDGE_GROUP + axis] = length / side;
@@ -122,7 +126,7 @@ pub(super) fn adapt(
         can_start_early: overlap
             && is_coherent(body)
             && used.iter().all(|item| is_coherent(item.body)),
-        counts_items: is_blind && reads_size,
+        counts_items: is_blind && (reads_size || kernel.reads_extent),
     };
 
     let mut text = format!(".visible .entry {}(\n", item.name);
@@ -220,11 +224,12 @@ fn prologue(entry: &Entry, is_blind: bool, has_local_params: bool) -> String {
 
 fn replace_register(word: &str, counts_items: bool) -> Option<String> {
     if let Some(index) = envreg(word) {
-        let is_zero = counts_items && index < GROUP_COUNT;
-        return Some(if is_zero {
-            "%gpuloom_zero".into()
-        } else {
-            format!("%gpuloom_word{index}")
+        return Some(match index {
+            ..ITEM_OFFSET if counts_items => "%gpuloom_zero".into(),
+            ITEM_OFFSET..GROUP_COUNT if counts_items => {
+                format!("%gpuloom_word{}", SHIFT + index - ITEM_OFFSET)
+            }
+            _ => format!("%gpuloom_word{index}"),
         });
     }
     let (register, axis) = word.split_once('.').filter(|_| counts_items)?;

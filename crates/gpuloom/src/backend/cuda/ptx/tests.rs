@@ -14,7 +14,7 @@ const SCALE: (&str, &str) = (
 );
 
 fn items(count: usize) -> Geometry {
-    Geometry { first: [0; 3], axes: 1, global: [count, 1, 1], local: [256, 1, 1] }
+    Geometry { first: [0; 3], shift: [0; 3], axes: 1, global: [count, 1, 1], local: [256, 1, 1] }
 }
 
 /// The adapted text with single spaces, and what became of each kernel.
@@ -28,7 +28,7 @@ fn adapted(source: &str, ptx: &str, overlap: bool) -> (String, Vec<Result<Entry,
 fn environment_registers_become_words_of_a_new_parameter() {
     let (text, entries) = adapted(SCALE.0, SCALE.1, false);
     assert!(text.starts_with(".version 8.0 .target sm_90 .address_size 64"), "{text}");
-    assert!(text.contains(".param .f32 scale_param_1, .param .align 4 .b8 gpuloom$launch[72] )"));
+    assert!(text.contains(".param .f32 scale_param_1, .param .align 4 .b8 gpuloom$launch[84] )"));
     assert!(text.contains("ld.param.u32 %gpuloom_word3, [gpuloom$launch+12];"));
     assert!(text.contains("mov.b32 %r1, %gpuloom_word3; mov.u32 %r2, %ctaid.x;"));
     assert!(!text.contains("envreg") && !text.contains("griddepcontrol"));
@@ -40,15 +40,20 @@ fn environment_registers_become_words_of_a_new_parameter() {
 #[test]
 fn the_launch_block_describes_one_part_of_the_whole() {
     let entry = adapted(SCALE.0, SCALE.1, false).1.remove(0).unwrap();
-    let geometry =
-        Geometry { first: [0; 3], axes: 2, global: [100, 140_000, 1], local: [32, 2, 1] };
+    let geometry = Geometry {
+        first: [0; 3],
+        shift: [0; 3],
+        axes: 2,
+        global: [100, 140_000, 1],
+        local: [32, 2, 1],
+    };
     let parts = geometry.parts_within(MAX_GRID);
     assert_eq!(parts.len(), 2);
     let block = entry.launch_block(&geometry, &parts[1]);
     assert_eq!(block[..6], [0, 65_535, 0, 0, 131_070, 0]);
     assert_eq!([block[7], block[9]], [70_000, 2]);
     // Along x, group 3 has 4 items; along y and z the partial group lies beyond the grid.
-    assert_eq!(block[10..], [3, 4465, 1, 4, 0, 0, 4, 0]);
+    assert_eq!(block[10..18], [3, 4465, 1, 4, 0, 0, 4, 0]);
 }
 
 #[test]
@@ -59,7 +64,7 @@ fn a_blind_kernel_that_asks_for_the_size_counts_single_items() {
     );
     let (text, mut entries) = adapted(SCALE.0, &ptx, false);
     assert!(text.contains(
-        "mov.b32 %r1, %gpuloom_zero; mov.u32 %r2, %gpuloom_id0; mov.b32 %r3, %gpuloom_word6; \
+        "mov.b32 %r1, %gpuloom_word18; mov.u32 %r2, %gpuloom_id0; mov.b32 %r3, %gpuloom_word6; \
          mov.u32 %r4, %gpuloom_one; mov.u32 %r5, %gpuloom_zero;"
     ));
     let geometry = items(1009);

@@ -54,7 +54,12 @@ impl Shape<'_> {
 __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e * {stride});
 {declare}{add}{store}}}\n"
         );
-        Some(self.stream(teams * each, stride, [&load, &multiply, ""]))
+        Some(self.stream(
+            teams * each,
+            stride,
+            self.products.len() * columns * self.sum.size(),
+            [&load, &multiply, ""],
+        ))
     }
 
     /// The operators are stacked, and each warp has some bands of 16 rows. Its `mma.m16n8k4`
@@ -69,7 +74,9 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
         let (teams, stride) = (WARPS / members, (4 * steps) | 4);
         let fitting =
             knob("X_LB", LOCAL_BYTES) / knob("X_TWO", 1) / ((stride + stacked) * size_of::<f64>());
-        let tile = fitting.min(GROUP_ITEMS) / (8 * teams) * (8 * teams);
+        let most =
+            if 2 * bands * steps * size_of::<f64>() > SHARED_UNIT_BYTES { 8 } else { GROUP_ITEMS };
+        let tile = fitting.min(most) / (8 * teams) * (8 * teams);
         if self.sum != Scalar::F64 || tile == 0 || rows.min(columns) < knob("X_MIN", 8) {
             return None;
         }
@@ -136,14 +143,26 @@ double $sums[4 * {bands}] = {{0}};
         let store = format!(
             "for (int $i = $item; $i < $had * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n"
         );
-        Some(self.stream(tile, stride, [&start, &multiply, &store]))
+        Some(self.stream(
+            tile,
+            stride,
+            2 * bands * steps * size_of::<f64>(),
+            [&start, &multiply, &store],
+        ))
     }
 
     /// After `start`, brings `tile` elements at a time into `$tile`, `stride` apart and padded with
     /// zeros. `multiply` reads them, and `store` sees all that it has done.
-    fn stream(&self, tile: usize, stride: usize, [start, multiply, store]: [&str; 3]) -> String {
+    fn stream(
+        &self,
+        tile: usize,
+        stride: usize,
+        held_bytes: usize,
+        [start, multiply, store]: [&str; 3],
+    ) -> String {
         let (columns, sum) = (self.columns, self.sum.opencl_name());
         let each = (tile * columns).div_ceil(GROUP_ITEMS);
+        let thinning = if held_bytes > 256 { 8 } else { 1 };
         let each_number = |statement: &str| {
             format!(
                 "#pragma unroll\nfor (int $n = 0; $n < {each}; $n++) {{ const int $i = $item + $n * {GROUP_ITEMS}; \
@@ -183,7 +202,7 @@ __local const {sum} *$tile = $tiles + $flip * {tile} * {stride};
 $flip ^= 1;
 {}{}if ({early}) {store}{multiply}if (!({early})) {store}barrier(CLK_LOCAL_MEM_FENCE);
 $was = $start, $had = $held; {flip}
-}}\n{store}", knob("X_THIN", 2), fetch(&format!("($part * {tile})")), put("$tiles"), fetch(&format!("(($part + $working) * {tile})")),
+}}\n{store}", knob("X_THIN", thinning), fetch(&format!("($part * {tile})")), put("$tiles"), fetch(&format!("(($part + $working) * {tile})")),
  put(&format!("($tiles + $flip * {tile} * {stride})")), fetch(&format!("($start + 2 * $working * {tile})")), store = if store.is_empty() { ";" } else { store });
         }
         // Where there are plenty of groups, fewer work, since each must first load the operators.
@@ -202,7 +221,7 @@ const int $held = min($count - $start, {tile}L);
 const long $was = $start; const int $had = $held;
 {store}}}\n",
             256,
-            knob("X_THIN", 2),
+            knob("X_THIN", thinning),
             fetch(&format!("($part * {tile})")),
             each_number(&format!("$tile[$i / {columns} * {stride} + $i % {columns}] = $next[$n]")),
             fetch(&format!("($start + $working * {tile})")),
