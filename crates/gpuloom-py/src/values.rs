@@ -6,7 +6,8 @@ use crate::guard::with_drivers;
 use gpuloom::{AnyArray, Grid, Params, Shape, Value};
 use pyo3::prelude::*;
 use pyo3::types::{
-    PyComplex, PyDict, PyFloat, PyInt, PyList, PyMapping, PyRange, PyString, PyTuple,
+    PyComplex, PyDict, PyFloat, PyInt, PyList, PyMapping, PyRange, PyRangeMethods, PyString,
+    PyTuple,
 };
 use smallvec::SmallVec;
 

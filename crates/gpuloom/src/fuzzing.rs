@@ -110,7 +110,7 @@ fn adapt_ptx(text: &str) -> Result<()> {
     }
     SOURCE.with(|source| {
         let text = ptx::relocate(&format!(".address_size 64\n{text}"), &source.line_origins());
-        let entries = ptx::adapt(&text, &source.kernels, text.len() % 2 == 0).entries;
+        let entries = ptx::adapt(&text, &source.kernels, text.len().is_multiple_of(2)).entries;
         assert_eq!(entries.len(), source.kernels.len());
         entries.into_iter().find(|entry| entry.is_ok()).map(drop).ok_or(Error::build("no entry"))
     })
