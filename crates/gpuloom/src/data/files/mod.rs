@@ -120,7 +120,7 @@ pub fn write<'a>(path: impl AsRef<Path>, array: impl Into<ArrayView<'a>>) -> Res
     write_array(path.as_ref(), Array::copy_of(array)?, RowZero::Top)
 }
 
-/// [`write`] with no copy, and with row 0 where pictures are to show it.
+/// [`write()`] with no copy, and with row 0 where pictures are to show it.
 pub fn write_array(path: &Path, array: Array, rows: RowZero) -> Result<()> {
     let array =
         if *array.dtype() == array.dtype().native() { array } else { Array::copy_of(&array)? };
