@@ -75,7 +75,7 @@ fn plain_kernel(name: &str, size: usize) -> Result<f64> {
     buffers.iter().try_for_each(|param| ws.set(&param.name, &values))?;
     [("w", size), ("h", size), ("n", size), ("radius", 3), ("width", 9)]
         .into_iter()
-        .for_each(|(name, value)| ws.params.set(name, value));
+        .for_each(|(name, value)| _ = ws.params.set(name, value));
     ws.params.set("softening", 0.01);
     let launch = |ws: &mut Workspace, times| {
         (0..times).try_for_each(|_| ws.launch(name, &items[..], args![]).map(drop)).and(ws.finish())
