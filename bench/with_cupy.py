@@ -21,6 +21,7 @@ AS_CUDA = """
 #define __kernel extern "C" __global__
 #define __global
 #define get_global_id(axis) (blockIdx.x * blockDim.x + threadIdx.x)
+__device__ void operator+=(float4 &v, float by) { v.x += by, v.y += by, v.z += by, v.w += by; }
 """
 STEPS_IN_A_GRAPH = 200
 PIECE_BYTES = 4 << 20

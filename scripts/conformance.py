@@ -160,6 +160,8 @@ def verdicts(path: Path) -> Iterator[tuple[str, str]]:
 def report_until_a_miss(paths: list[Path]) -> None:
     """A miss may have left the driver unusable."""
     warnings.simplefilter("ignore", cl.CompilerWarning)
+    # PyOpenCL has a loader of its own. Khronos's cuts OCL_ICD_FILENAMES short as it reads it.
+    cl.get_platforms()
     for path in paths:
         found = list(verdicts(path))
         print(f"\n{REPORT}{json.dumps(found)}", flush=True)

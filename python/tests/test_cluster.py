@@ -112,7 +112,10 @@ def test_the_dg_solver_gives_the_same_bits_on_any_devices_and_ranks(mpirun, rank
         own = solvers[1].is_own
         assert (solvers[0].fields()[own] == solvers[1].fields()[own]).all()
         assert (comm.allreduce(own.astype(int)) == 1).all() and own.any()
-        assert solvers[1].runner.stats()["bytes_to_host"] > 8 * solvers[1].fields()[own].size * 2
+        # A GPU leaves no partition to a CPU beside it.
+        is_spread = comm.size > 1 or loom.Workspace().device.kind == "cpu"
+        moved = solvers[1].runner.stats()["bytes_to_host"]
+        assert moved > 8 * solvers[1].fields()[own].size * 2 or not is_spread
     """, devices=devices)  # fmt: skip
 
 

@@ -30,6 +30,11 @@ kernel void ramp(global const float *in, global float *out, int w, int h) {
     for (int k = 0; k < h % 8; k++) sum += (k + X % 4) * 0.1f + 1.0f / (k + w);
     out[Y * w + X] += sum / w;
 }
+kernel void angles(global const float *in, global float *out, int w, int h) {
+    float a = in[Y * w + X], b = in[Y * w], sum = a / (b + 1) - sqrt(a);
+    for (int k = 1; k < h % 4 + 2; k++) sum += sin(1e5f * a * k) + exp(b / k) * a + rsqrt(b + k);
+    out[Y * w + X] += sum + length((float2)(a, b)) * pow(b, a);
+}
 kernel void wander(global const float *in, global float *out, int w, int h) {
     int i = Y * w + X, steps = 0;
     float4 v = vload4(0, in + i);
@@ -97,7 +102,7 @@ def pipeline(folder, source, buffers, passes, **parameters):
     return loom.Pipeline(description, base_dir=folder)
 
 
-@pytest.mark.parametrize("kernel", ["guarded", "product", "ramp", "wander", "filtered", "tiled"])
+@pytest.mark.parametrize("kernel", ["guarded", "product", "ramp", "angles", "wander", "filtered", "tiled"])
 def test_variants_give_the_same_bits(both_ways, kernel):
     w, h = (1139, 1021) if loom.Workspace().device.kind == "gpu" else (67, 37)
 

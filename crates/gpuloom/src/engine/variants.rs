@@ -5,9 +5,12 @@ use super::devices::Device;
 use crate::backend::{cuda, opencl};
 use crate::data::Scalar;
 use crate::plan::{Driver, Kernel, Unit};
-use crate::source::variants::{Promises, Recipe, Rewriter, Rounding, Variant, ZERO};
+use crate::source::variants::{Joints, Promises, Recipe, Rewriter, Rounding, Variant, ZERO};
 use crate::source::{GroupUse, Param, ParamKind, Signature, Space};
 use std::sync::{Arc, OnceLock};
+
+/// Of 256 threads on each unit of a GPU. With more, they hide each other's waits.
+const FEW_GROUPS: usize = 2;
 
 type Built = Result<Arc<Kernel>, String>;
 
@@ -31,9 +34,21 @@ impl Toolchain {
         recipe: Recipe,
     ) -> Built {
         let rewriter = self.rewriter(&kernel.unit)?;
+        let units = kernel.limits(driver).map_err(|error| error.to_string())?.compute_units;
+        let groups_on_a_unit =
+            recipe.tile.threads(promises.global).iter().product::<usize>().div_ceil(256 * units);
         let attempt = |promises: &Promises, recipe| {
             let variant = rewriter.specialise(&kernel.signature, promises, recipe)?;
-            self.load_variant(&variant, &[kernel], driver, kernel.signature.group_use)
+            let hint = |ptx: String| match groups_on_a_unit {
+                groups @ ..=FEW_GROUPS
+                    if kernel.signature.group_use == GroupUse::Blind
+                        && std::env::var_os("X_NOREG").is_none() =>
+                {
+                    cuda::ptx::with_registers_for(&ptx, &variant.kernel, groups)
+                }
+                _ => ptx,
+            };
+            self.load_variant(&variant, &[kernel], driver, kernel.signature.group_use, &hint)
         };
         // New constants are the usual reason why a variant rounds differently.
         attempt(&promises, recipe).or_else(|why| match self.rounding() {
@@ -51,17 +66,26 @@ impl Toolchain {
     }
 
     /// The kernels are of one program.
-    pub(super) fn fuse(
-        &self,
-        kernels: &[Arc<Kernel>],
-        driver: Driver,
-        has_barriers: bool,
-    ) -> Built {
+    pub(super) fn fuse(&self, kernels: &[Arc<Kernel>], driver: Driver, joints: &Joints) -> Built {
         let (kernels, signatures): (Vec<_>, Vec<_>) =
             kernels.iter().map(|kernel| (&**kernel, &kernel.signature)).unzip();
-        let variant = self.rewriter(&kernels[0].unit)?.fuse(&signatures, has_barriers)?;
-        let group_use = if has_barriers { GroupUse::Cooperates } else { GroupUse::Blind };
-        self.load_variant(&variant, &kernels, driver, group_use)
+        let rewriter = self.rewriter(&kernels[0].unit)?;
+        let group_use = if joints.has_barriers { GroupUse::Cooperates } else { GroupUse::Blind };
+        let attempt = |shares_pointers| {
+            let variant = rewriter.fuse(&signatures, joints, shares_pointers)?;
+            self.load_variant(&variant, &kernels, driver, group_use, &|ptx| {
+                cuda::ptx::with_coherent_loads(&ptx)
+            })
+        };
+        match self.rounding() == Some(Rounding::Compared) && !joints.has_barriers {
+            true => attempt(true).or_else(|why| {
+                if std::env::var_os("X_DEBUG").is_some() {
+                    eprintln!("  first refused: {why}");
+                }
+                attempt(false)
+            }),
+            false => attempt(false),
+        }
     }
 
     fn rewriter(&self, unit: &Unit) -> Result<Rewriter, String> {
@@ -75,6 +99,7 @@ impl Toolchain {
         originals: &[&Kernel],
         driver: Driver,
         group_use: GroupUse,
+        hint: &dyn Fn(String) -> String,
     ) -> Built {
         let (first, is_nvidia) = (originals[0], self.device.is_nvidia());
         let flags = first.unit.flags.clone() + if is_nvidia { " -w -nv-line-info" } else { " -w" };
@@ -111,6 +136,7 @@ impl Toolchain {
                 variant,
                 &names,
             )?;
+            ptx = hint(ptx);
             compiled = Compiled { binary: None, program: None };
         }
 

@@ -1,6 +1,7 @@
 //! Finds the runs of small launches that one kernel can do.
 
 use super::{Call, Command, Geometry};
+use crate::source::variants::Joints;
 use crate::source::{GroupUse, Param, ParamKind, Space};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -14,8 +15,7 @@ const MOST_ARGUMENT_BYTES: usize = 896;
 /// Launches of one size, in their order.
 pub(crate) struct Chain<'a> {
     pub calls: SmallVec<[&'a Call; MOST_LAUNCHES]>,
-    /// Work-items need each other's results, so the launch is one work-group with barriers.
-    pub has_barriers: bool,
+    pub joints: Joints,
 }
 
 impl<'a> Chain<'a> {
@@ -53,13 +53,25 @@ impl<'a> Chain<'a> {
         if let Some(round) = calls.iter().skip(1).position(is_first).map(|at| at + 1) {
             calls.truncate(calls.len() / round * round);
         }
-        let has_barriers = first_barrier < calls.len();
-        (calls.len() > 1).then_some(Chain { calls, has_barriers })
+        if calls.len() < 2 {
+            return None;
+        }
+        let buffers = calls.iter().flat_map(|call| &call.buffers);
+        let number = |buffer| buffers.clone().position(|first| first == buffer).unwrap_or(0) as u8;
+        let joints = Joints {
+            has_barriers: first_barrier < calls.len(),
+            buffers: buffers.clone().map(number).collect(),
+        };
+        Some(Chain { calls, joints })
     }
 
     pub fn geometry(&self) -> Geometry {
         let geometry = self.calls[0].launch.geometry;
-        if self.has_barriers { Geometry { local: geometry.global, ..geometry } } else { geometry }
+        if self.joints.has_barriers {
+            Geometry { local: geometry.global, ..geometry }
+        } else {
+            geometry
+        }
     }
 }
 

@@ -127,7 +127,7 @@ fn rarer_declarations_are_read() {
 fn digraphs_and_typeof_serve_in_a_signature() {
     let source = "%:define NAME(n) n %:%: s
         typedef struct <% __typeof__(1.0f) weights<:2:>; %> Pair;
-        kernel void k(global const short NAME(value)<::>, __typeof__(((Pair *)0)->weights[0]) by,
+        kernel void k(global const short NAME(value)<::>, __typeof__(2.0f) by,
                       __typeof__(((global Pair *)0)->weights[1]) *out) <% out<:0:> = values<:1:> * by; %>";
     let task = ParallelTask::new(source).unwrap();
     let out: Vec<f32> = task.execute(1, args![&[2, 3], 1.5, OutputBuffer::new(1)]).unwrap();

@@ -46,6 +46,9 @@ fn run(context: &Context, command: &Command, memories: &dyn Memories) -> Result<
             texture_of(from, place)?.copy_to(context, texture_of(to, place)?.front())?
         }
         Command::Move { buffer, to: to @ Place::Sampled(..), .. } => {
+            if std::env::var_os("X_FINISH").is_some() {
+                unsafe { context.gl.finish() }
+            }
             Sampled::of(memories.get(buffer, to)?)?.load(context, Some(buffer_of(buffer)?))
         }
         Command::Move { buffer, from: Place::GL, to, .. } => {

@@ -4,6 +4,7 @@ use super::workshop::{Order, Quote, Workshop};
 use crate::engine::compile::Toolchain;
 use crate::plan::tuning::Budget;
 use crate::plan::{Call, Chain, Kernel, Launch};
+use crate::source::variants::Joints;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::{Arc, Weak};
@@ -13,8 +14,8 @@ const LAUNCH_SECONDS: [f64; 2] = [1e-6, 10e-6];
 const MOST_FUSIONS: usize = 1024;
 const SEEN: &[u8] = b"fused";
 
-/// Addresses, and whether there are barriers between them.
-type Key = (SmallVec<[usize; 8]>, bool);
+/// The parts' addresses.
+type Key = (SmallVec<[usize; 8]>, Joints);
 
 /// By their kernels.
 #[derive(Default)]
@@ -47,7 +48,7 @@ impl Fusions {
     ) -> Option<Call> {
         let key = (
             chain.calls.iter().map(|call| Arc::as_ptr(&call.launch).addr()).collect(),
-            chain.has_barriers,
+            chain.joints.clone(),
         );
         if let Some(launch) = fused.launches.get(&key) {
             return Some(Call::joined(launch.as_ref()?, chain.calls.iter().copied()));
@@ -74,12 +75,12 @@ impl Fusions {
         workshop: &mut Workshop,
         toolchain: &Toolchain,
     ) -> Option<&Result<Arc<Kernel>, String>> {
-        let (first, has_barriers) = (&chain.calls[0].launch, chain.has_barriers);
+        let (first, joints) = (&chain.calls[0].launch, &chain.joints);
         let (driver, is_cpu) = (first.driver, first.limits().ok()?.is_cpu);
         let kernels = || chain.calls.iter().map(|call| &call.launch.kernel);
         let key = (
             kernels().map(|kernel| Arc::as_ptr(kernel).addr() + driver as usize).collect(),
-            has_barriers,
+            joints.clone(),
         );
         if !self.0.contains_key(&key) {
             self.0.retain(|_, fusion| fusion.parts.iter().all(|part| part.strong_count() > 0));
@@ -99,7 +100,7 @@ impl Fusions {
         });
         fusion.budget.count_launch();
         let topic = || {
-            kernels().fold(format!("fusing {driver} {has_barriers}"), |all, next| {
+            kernels().fold(format!("fusing {driver} {joints:?}"), |all, next| {
                 all + " " + &next.signature.name
             })
         };
@@ -110,9 +111,10 @@ impl Fusions {
                 is_cached: toolchain.recall(&topic(), unit).is_some(),
             });
             if workshop.is_worthwhile(&mut fusion.budget, quote, is_cpu) {
-                let (parts, topic) = (kernels().cloned().collect::<Vec<_>>(), topic());
+                let (parts, joints, topic) =
+                    (kernels().cloned().collect::<Vec<_>>(), joints.clone(), topic());
                 fusion.order = Some(workshop.order(toolchain, move |toolchain| {
-                    let fused = toolchain.fuse(&parts, driver, has_barriers);
+                    let fused = toolchain.fuse(&parts, driver, &joints);
                     if std::env::var_os("X_DEBUG").is_some() {
                         eprintln!("  {topic}: {:?}", fused.as_ref().err());
                     }

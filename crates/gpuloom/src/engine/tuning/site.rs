@@ -4,7 +4,7 @@ use super::Mode;
 use super::workshop::{Order, Quote, Workshop};
 use crate::backend::Fence;
 use crate::engine::compile::Toolchain;
-use crate::plan::tuning::{Budget, Choice, Race, Stage, stages};
+use crate::plan::tuning::{Breadth, Budget, Choice, Race, Stage, stages};
 use crate::plan::{Call, Driver, Geometry, Kernel, Launch};
 use crate::source::variants::Promises;
 use std::collections::VecDeque;
@@ -265,9 +265,14 @@ impl Site {
 impl Search {
     /// Goes on where an earlier run has left off, once its winner has won again.
     fn new(launch: &Launch, is_eager: bool, toolchain: &Toolchain) -> Search {
-        let (signature, can_rewrite) = (&launch.kernel.signature, toolchain.rounding().is_some());
-        let all =
-            launch.limits().map(|limits| stages(&launch.geometry, signature, limits, can_rewrite));
+        let breadth = match toolchain.rounding() {
+            None => Breadth::Groups,
+            Some(_) if is_eager => Breadth::Everything,
+            Some(_) => Breadth::Variants,
+        };
+        let all = launch
+            .limits()
+            .map(|limits| stages(&launch.geometry, &launch.kernel.signature, limits, breadth));
         let mut search = Search {
             stages: all.unwrap_or_default().into(),
             is_recalled: false,
@@ -289,9 +294,11 @@ impl Search {
                     false => stage.clone(),
                 }
             });
-            search.stages.drain(..search.stages.len().saturating_sub(untried));
-            (search.is_recalled, search.obstacle) = (winner.is_some(), obstacle);
-            winner.into_iter().for_each(|stage| search.stages.push_front(stage));
+            if winner.is_some() || best.recipe.is_none() {
+                search.stages.drain(..search.stages.len().saturating_sub(untried));
+                (search.is_recalled, search.obstacle) = (winner.is_some(), obstacle);
+                winner.into_iter().for_each(|stage| search.stages.push_front(stage));
+            }
         }
         search
     }

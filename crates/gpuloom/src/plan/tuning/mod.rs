@@ -31,8 +31,8 @@ pub(crate) struct Stage {
 
 /// Tiles and groups, by number of axes. The likeliest to win come first.
 const GPU_TILES: [&[[usize; 3]]; 3] = [
-    &[[4, 1, 1], [1, 1, 1], [2, 1, 1], [8, 1, 1]],
-    &[[2, 4, 1], [1, 8, 1], [4, 2, 1], [1, 1, 1], [4, 4, 1], [1, 4, 1]],
+    &[[4, 1, 1], [1, 1, 1], [2, 1, 1]],
+    &[[2, 4, 1], [1, 4, 1], [1, 8, 1], [4, 2, 1], [4, 4, 1], [1, 1, 1]],
     &[[1, 1, 4], [1, 4, 1], [1, 1, 1], [4, 1, 2]],
 ];
 const GPU_GROUPS: [&[[usize; 3]]; 3] = [
@@ -47,13 +47,23 @@ const CPU_TILES: [&[[usize; 3]]; 3] = [
     &[[8, 1, 1], [1, 1, 1]],
 ];
 
-/// What is worth trying beside `launch`. Without `can_rewrite`, only groups are.
+/// How much is tried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Breadth {
+    Groups,
+    Variants,
+    /// Even the tiles that leave the device half idle.
+    Everything,
+}
+
+/// What to try beside `launch`.
 pub(crate) fn stages(
     launch: &Geometry,
     kernel: &Signature,
     limits: &Limits,
-    can_rewrite: bool,
+    breadth: Breadth,
 ) -> Vec<Stage> {
+    let can_rewrite = breadth != Breadth::Groups;
     let recipe = |tile: Tile| Some(Recipe { tile, unrolled: (32 / tile.count()).max(4) });
     if kernel.group_use != GroupUse::Blind || limits.required.is_some() {
         let stage = Stage { recipe: recipe(Tile::ONE), groups: vec![launch.local] };
@@ -77,24 +87,15 @@ pub(crate) fn stages(
         let others = groups(launch.global).into_iter().filter(|&group| group != launch.local);
         stages.push(Stage { recipe: None, groups: others.collect() });
     }
-    if let Ok(list) = std::env::var("X_RECIPES") {
-        for text in list.split(' ') {
-            let n: Vec<usize> = text.split(',').map(|n| n.parse().unwrap()).collect();
-            let tile = Tile([n[0], n[1], n[2]]);
-            stages.push(Stage {
-                recipe: Some(Recipe { tile, unrolled: n[4] }),
-                groups: groups(tile.threads(launch.global)),
-            });
-        }
-        return stages;
-    }
     let tiles = if limits.is_cpu { CPU_TILES } else { GPU_TILES }[axes].iter();
     let tiles = tiles.map(|&items| Tile(items));
     let fewest_threads = limits.compute_units * if limits.is_cpu { 4 } else { 256 };
     let suits = |tile: &Tile| {
         let threads = tile.threads(launch.global).iter().product::<usize>();
         let is_mostly_full = 4 * threads * tile.count() <= 5 * launch.items();
-        *tile == Tile::ONE || is_mostly_full && threads >= fewest_threads
+        *tile == Tile::ONE
+            || breadth == Breadth::Everything
+            || is_mostly_full && threads >= fewest_threads
     };
     stages.extend(
         tiles.filter(|_| can_rewrite).filter(suits).map(|tile| Stage {

@@ -56,7 +56,7 @@ proptest! {
         kernel.reads_extent = reads_extent;
         let limits = limits(is_cpu, masks_items);
         let launch = Geometry::new(&global.into(), &kernel, &limits).unwrap();
-        for Stage { recipe, groups } in stages(&launch, &kernel, &limits, true) {
+        for Stage { recipe, groups } in stages(&launch, &kernel, &limits, Breadth::Everything) {
             let tile = recipe.map_or(Tile::ONE, |recipe| recipe.tile).0;
             for geometry in groups.into_iter().filter_map(|group| Choice { recipe, group }.geometry(&launch, &kernel, &limits)) {
                 prop_assert!(geometry.local.iter().product::<usize>() <= limits.group_items);
@@ -77,7 +77,9 @@ fn a_kernel_that_sees_its_group_keeps_it() {
         expand("kernel void f(global int *x) { *x = get_local_id(0); }").unwrap().kernels.remove(0);
     let launch =
         Geometry::new(&crate::Grid::new(1 << 20).local(32), &kernel, &limits(false, true)).unwrap();
-    let [only] = &stages(&launch, &kernel, &limits(false, true), true)[..] else { panic!() };
+    let [only] = &stages(&launch, &kernel, &limits(false, true), Breadth::Variants)[..] else {
+        panic!()
+    };
     assert_eq!((only.recipe.unwrap().tile, &only.groups[..]), (Tile::ONE, &[[32, 1, 1]][..]));
-    assert!(stages(&launch, &kernel, &limits(false, true), false).is_empty());
+    assert!(stages(&launch, &kernel, &limits(false, true), Breadth::Groups).is_empty());
 }

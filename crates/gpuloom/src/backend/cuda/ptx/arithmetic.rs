@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 
 const ROUNDING: [&str; 13] =
     ["add", "sub", "mul", "fma", "mad", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2"];
+const SUMS: &[&str] = &["add", "sub"];
 /// Of private memory outside registers, which the driver reserves for every thread that could run.
 const MOST_PRIVATE_BYTES: usize = 1024;
 
@@ -48,6 +49,15 @@ impl Instruction<'_> {
     fn kind(&self) -> (Option<usize>, String) {
         (self.origin, self.opcode.replacen("sub", "add", 1))
     }
+}
+
+/// Whether the assembler fuses a product into a sum that the compiler has left alone.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Fusion {
+    Never,
+    /// One product, of this origin, is made just for it.
+    Sure(Option<usize>),
+    Open,
 }
 
 /// A kernel's instructions, in the order of its text.
@@ -113,15 +123,11 @@ impl<'a> Code<'a> {
         table.get(register).into_iter().flatten().map(|&at| &self.all[at])
     }
 
-    /// `seeds`, and the registers that are made from them by instructions that `carry`.
-    fn reach(
-        &self,
-        seeds: Vec<&'a str>,
-        carry: impl Fn(&Instruction) -> bool,
-    ) -> FxHashSet<&'a str> {
+    /// `seeds`, and the registers that are made from them.
+    fn reach(&self, seeds: Vec<&'a str>) -> FxHashSet<&'a str> {
         let (mut reached, mut open) = (FxHashSet::from_iter(seeds.iter().copied()), seeds);
         while let Some(register) = open.pop() {
-            let made = self.of(&self.readers, register).filter(|reader| carry(reader));
+            let made = self.of(&self.readers, register);
             open.extend(made.map(|reader| reader.target).filter(|&target| reached.insert(target)));
         }
         reached
@@ -136,7 +142,7 @@ impl<'a> Code<'a> {
             .keys()
             .copied()
             .filter(|name| name.starts_with('%') && !self.writers.contains_key(name));
-        self.reach(loaded.chain(special).collect(), |_| true)
+        self.reach(loaded.chain(special).collect())
     }
 
     fn constant(&self, operand: &'a str) -> Option<&'a str> {
@@ -152,17 +158,34 @@ impl<'a> Code<'a> {
         self.all.iter().filter(|instruction| instruction.is_loose(&["mul"]))
     }
 
-    /// Whether the assembler may still fuse a product into a sum. It can't where values from several
-    /// paths meet, as in a loop's sum.
-    fn leaves_fusion_open(&self) -> bool {
-        let is_sole_writer =
-            |writer: &Instruction| self.of(&self.writers, writer.target).count() == 1;
-        let products = self.products().filter(|product| is_sole_writer(product));
-        let copies = self.reach(products.map(|product| product.target).collect(), |reader| {
-            matches!(reader.name(), "mov" | "neg") && is_sole_writer(reader)
+    /// What the assembler can do to a loose `sum`. To it, an approximate quotient is a product too.
+    fn fusion(&self, sum: &Instruction) -> Fusion {
+        let mut fusions = sum.sources.iter().filter_map(|&source| {
+            let (mut register, mut is_direct) = (source, true);
+            // Values from several paths, as in a loop's sum, can't be fused.
+            for _ in 0..self.all.len() {
+                let [writer] = self.of(&self.writers, register).collect::<Vec<_>>()[..] else {
+                    break;
+                };
+                is_direct &=
+                    writer.block == sum.block && self.of(&self.readers, register).count() == 1;
+                if writer.is_loose(&["mul"]) || writer.is_approximate() {
+                    return Some(if is_direct {
+                        Fusion::Sure(writer.origin)
+                    } else {
+                        Fusion::Open
+                    });
+                }
+                register =
+                    writer.sources.first().filter(|_| matches!(writer.name(), "mov" | "neg"))?;
+            }
+            None
         });
-        let mut sums = self.all.iter().filter(|instruction| instruction.is_loose(&["add", "sub"]));
-        sums.any(|sum| sum.sources.iter().any(|source| copies.contains(source)))
+        match (fusions.next(), fusions.next()) {
+            (None, _) => Fusion::Never,
+            (Some(only), None) => only,
+            _ => Fusion::Open,
+        }
     }
 
     /// All of `dot` has one origin. Which of two products is fused changes if one is shared or moved.
@@ -196,12 +219,14 @@ pub fn keep_arithmetic(
     let ours = Code::read(&items, &variant.kernel, &variant.origins)?;
     ours.check_built_ins()?;
     let (mut kinds, mut constants, mut private_bytes) = (BTreeSet::new(), FxHashSet::default(), 0);
+    let mut fusions = FxHashMap::<_, FxHashSet<Fusion>>::default();
     for &name in originals {
         let theirs = Code::read(&items, name, &variant.origins)?;
         if opcodes(&theirs) != opcodes(&Code::read(&plain_items, name, &[])?) {
             return Err("line information changes its code".into());
-        } else if theirs.leaves_fusion_open() {
-            return Err("the assembler may fuse one of its products, or not".into());
+        }
+        for sum in theirs.rounding().filter(|instruction| instruction.is_loose(SUMS)) {
+            fusions.entry(sum.origin).or_default().insert(theirs.fusion(sum));
         }
         theirs.check_built_ins()?;
         kinds.extend(theirs.rounding().map(Instruction::kind));
@@ -230,9 +255,19 @@ pub fn keep_arithmetic(
             let was_known = |constant| constants.contains(&(instruction.origin, constant));
             !unknowns.contains(operand) && !ours.constant(operand).is_some_and(was_known)
         };
-        let pinned = if instruction.is_loose(&["add", "sub"]) {
-            // No sum of the original's is fused, so none of these may be.
-            instruction.text.replacen('.', ".rn.", 1)
+        let pinned = if instruction.is_loose(SUMS) {
+            let theirs =
+                fusions.get(&instruction.origin).filter(|all| !all.contains(&Fusion::Open));
+            match (theirs, ours.fusion(instruction)) {
+                (Some(theirs), same @ Fusion::Sure(_)) if theirs.contains(&same) => continue,
+                (Some(theirs), ours)
+                    if theirs.contains(&Fusion::Never)
+                        && (theirs.len() == 1 || ours == Fusion::Never) =>
+                {
+                    instruction.text.replacen('.', ".rn.", 1)
+                }
+                _ => return Err("the assembler may fuse one of its products, or not".into()),
+            }
         } else if instruction.is_approximate()
             && instruction.sources.iter().any(|source| is_newly_known(source))
         {
@@ -326,8 +361,14 @@ mod tests {
         ] {
             assert_eq!(keep(original, ours).unwrap_err(), "the compiler rounds it differently");
         }
-        let open = "11 mul.f32 %c, %a, %a; 12 neg.f32 %d, %c; 13 add.f32 %e, %d, %b;";
-        assert!(keep(open, open).unwrap_err().contains("may fuse"));
+        let sure = "11 div.full.f32 %c, %a, %b; 12 neg.f32 %d, %c; 13 add.f32 %e, %d, %b;";
+        let open = format!("{sure} 13 add.f32 %f, %c, %a;");
+        assert!(!keep(sure, sure).unwrap().contains(".rn"));
+        assert!(
+            [sure, &open]
+                .iter()
+                .all(|original| keep(original, &open).unwrap_err().contains("may fuse"))
+        );
         let dot = "11 mul.f32 %c, %a, %a; 11 fma.rn.f32 %d, %b, %b, %c;";
         assert!(keep(dot, dot).is_ok());
         assert!(

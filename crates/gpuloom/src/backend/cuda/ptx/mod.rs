@@ -11,11 +11,13 @@
 
 mod arithmetic;
 mod entry;
+mod hints;
 mod items;
 mod lines;
 
 pub use arithmetic::keep_arithmetic;
 pub use entry::Entry;
+pub use hints::{with_coherent_loads, with_registers_for};
 pub use lines::relocate;
 
 use crate::source::Signature;
@@ -106,13 +108,20 @@ fn check_module(items: &[Item]) -> Result<(), String> {
                 return Err(format!("its PTX holds `{}`, which is unknown", item.name));
             }
             // Kernels on both drivers would each have their own copy.
-            Kind::Variable if has(".global") && !has(".samplerref") && !item.name.contains('$') => {
+            Kind::Variable
+                if has(".global") && !has(".samplerref") && !is_compilers_own(item.name) =>
+            {
                 return Err(format!("its program has the global variable `{}`", item.name));
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Such as strings, and the table with which `sin` reduces large angles. Nothing writes to them.
+fn is_compilers_own(variable: &str) -> bool {
+    variable.contains('$') || variable.starts_with("__cudart_")
 }
 
 /// The functions and variables that `entry` names, directly or not.

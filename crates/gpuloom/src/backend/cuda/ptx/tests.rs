@@ -184,3 +184,21 @@ proptest! {
         prop_assert_eq!(entries[0].is_ok(), text.contains("griddepcontrol.wait"));
     }
 }
+
+#[test]
+fn hints_leave_a_kernel_loadable() {
+    let cached = SCALE.1.replace("ld.global", "ld.global.nc");
+    let starts_early =
+        |ptx: &str| adapted(SCALE.0, ptx, true).1.remove(0).unwrap().starts_early(&items(1));
+    assert!(!starts_early(&cached) && starts_early(&with_coherent_loads(&cached)));
+    let (text, _) = adapted(SCALE.0, &with_registers_for(SCALE.1, "scale", 2), false);
+    assert!(text.contains(") .maxntid 256, 1, 1 .minnctapersm 2 {"), "{text}");
+}
+
+#[test]
+fn the_compilers_own_tables_keep_no_kernel_off_cuda() {
+    let with_table =
+        |name: &str| format!(".global .align 4 .b8 {name}[4] = {{65, 144, 67, 60}};\n{}", SCALE.1);
+    assert!(adapted(SCALE.0, &with_table("__cudart_i2opi_f"), false).1[0].is_ok());
+    assert!(adapted(SCALE.0, &with_table("table"), false).1[0].is_err());
+}

@@ -13,12 +13,10 @@ const TILE_BYTES: usize = 16 << 10;
 /// Of operators in one work-item's registers: so that two groups fit on a unit, and so that one does.
 const SHARED_UNIT_BYTES: usize = 448;
 const OWN_UNIT_BYTES: usize = 704;
+/// That work, so that no unit is idle for long at the end.
+const FEWEST_GROUPS: usize = 512;
 const WARPS: usize = GROUP_ITEMS / 32;
 const VECTOR_BYTES: usize = 16;
-
-fn knob(name: &str, or: usize) -> usize {
-    std::env::var(name).map_or(or, |v| v.parse().unwrap())
-}
 
 impl Shape<'_> {
     /// A work-item has one row of each operator, and a team of them takes an element at a time.
@@ -26,10 +24,9 @@ impl Shape<'_> {
         let (&Shape { rows, columns, .. }, sum) = (self, self.sum.opencl_name());
         let lanes = VECTOR_BYTES / self.sum.size();
         let (teams, stride) = (GROUP_ITEMS / rows, columns.next_multiple_of(lanes));
-        let each = (knob("X_TB", TILE_BYTES) / knob("X_TWO", 1) / (stride * self.sum.size()))
-            .checked_div(teams)?
-            .min(16);
-        if each == 0 || self.products.len() * columns * self.sum.size() > SHARED_UNIT_BYTES {
+        let each = (TILE_BYTES / (stride * self.sum.size())).checked_div(teams)?.min(16);
+        let held_bytes = self.products.len() * columns * self.sum.size();
+        if each == 0 || held_bytes > SHARED_UNIT_BYTES {
             return None;
         }
         let load = self.each(|n, _| {
@@ -49,17 +46,14 @@ impl Shape<'_> {
         let store = self.each(|n, sign| {
             format!("$out{n}[($start + $e) * {rows} + $item % {rows}] {sign} $sum{n};")
         });
+        let unroll =
+            std::env::var("X_UN").map_or(String::new(), |n| format!("#pragma unroll {n}\n"));
         let multiply = format!(
-            "if ($item < {teams} * {rows}) for (int $e = $item / {rows}; $e < $held; $e += {teams}) {{
+            "if ($item < {teams} * {rows})\n{unroll}for (int $e = $item / {rows}; $e < $held; $e += {teams}) {{
 __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e * {stride});
 {declare}{add}{store}}}\n"
         );
-        Some(self.stream(
-            teams * each,
-            stride,
-            self.products.len() * columns * self.sum.size(),
-            [&load, &multiply, ""],
-        ))
+        Some(self.stream(teams * each, stride, held_bytes, [&load, &multiply, ""]))
     }
 
     /// The operators are stacked, and each warp has some bands of 16 rows. Its `mma.m16n8k4`
@@ -69,15 +63,15 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
         let Shape { rows, columns, .. } = *self;
         let (stacked, steps) = (self.products.len() * rows, columns.div_ceil(4));
         let bands = stacked.div_ceil(16).div_ceil(WARPS);
+        let held_bytes = 2 * bands * steps * size_of::<f64>();
         let members = stacked.div_ceil(16 * bands);
         // With such a stride, the numbers that half a warp reads lie in different banks.
         let (teams, stride) = (WARPS / members, (4 * steps) | 4);
-        let fitting =
-            knob("X_LB", LOCAL_BYTES) / knob("X_TWO", 1) / ((stride + stacked) * size_of::<f64>());
-        let most =
-            if 2 * bands * steps * size_of::<f64>() > SHARED_UNIT_BYTES { 8 } else { GROUP_ITEMS };
+        let fitting = LOCAL_BYTES / ((stride + stacked) * size_of::<f64>());
+        // More of a tile in flight would push the operators out of the registers.
+        let most = if held_bytes > SHARED_UNIT_BYTES { 8 } else { GROUP_ITEMS };
         let tile = fitting.min(most) / (8 * teams) * (8 * teams);
-        if self.sum != Scalar::F64 || tile == 0 || rows.min(columns) < knob("X_MIN", 8) {
+        if self.sum != Scalar::F64 || tile == 0 || rows.min(columns) < 8 {
             return None;
         }
         let matrix = self.each(|n, _| format!("$m < {} ? $matrix{n} :", (n + 1) * rows));
@@ -91,7 +85,7 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
         };
         let each_step =
             |statement: &str| format!("for (int $k = 0; $k < {steps}; $k++) {{\n{statement}}}\n");
-        let (slots, load, fetch) = match 2 * bands * steps * size_of::<f64>() <= OWN_UNIT_BYTES {
+        let (slots, load, fetch) = match held_bytes <= OWN_UNIT_BYTES {
             true => (
                 steps,
                 format!(
@@ -102,9 +96,8 @@ __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e 
             ),
             false => (1, String::new(), each_row(&format!("$entries[0][$h] = {entry};"))),
         };
-        let two = knob("X_TWO", 1);
         let start = format!(
-            "__local double $all[{two} * {stacked} * {tile}]; __local double *$results = $all, *$done = $all;
+            "__local double $results[{stacked} * {tile}];
 const int $g = $item % 32 / 4, $t = $item % 4, $team = $item / 32 / {members};
 const int $first = $item / 32 % {members} * 16 * {bands} + $g;
 const bool $is_needed = $team < {teams};
@@ -129,30 +122,26 @@ double $entries[{slots}][2 * {bands}];\n{load}"
              $results[($m / {rows} * {tile} + $e + 2 * $t + $i) * {rows} + $m % {rows}] = $sums[2 * $h + $i];"
         );
         let multiply = format!(
-            "if ($is_needed) {{\n#pragma unroll {}\nfor (int $turn = 0; $turn < {tile}; $turn += 8 * {teams}) {{
+            "if ($is_needed) {{\n#pragma unroll 1\nfor (int $turn = 0; $turn < {tile}; $turn += 8 * {teams}) {{
 const int $e = $turn + $team % {teams} * 8;
 double $sums[4 * {bands}] = {{0}};
 #pragma unroll {}\n{}{}}} }}\n",
-            knob("X_UN", 1), slots.max(4),
+            slots.max(4),
             each_step(&step),
             each_row(&keep)
         );
         let store = self.each(|n, sign| {
-            format!("$out{n}[$was * {rows} + $i] {sign} $done[{n} * {tile} * {rows} + $i];")
+            format!("$out{n}[$start * {rows} + $i] {sign} $results[{n} * {tile} * {rows} + $i];")
         });
         let store = format!(
-            "for (int $i = $item; $i < $had * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n"
+            "for (int $i = $item; $i < $held * {rows}; $i += {GROUP_ITEMS}) {{\n{store}}}\n"
         );
-        Some(self.stream(
-            tile,
-            stride,
-            2 * bands * steps * size_of::<f64>(),
-            [&start, &multiply, &store],
-        ))
+        Some(self.stream(tile, stride, held_bytes, [&start, &multiply, &store]))
     }
 
     /// After `start`, brings `tile` elements at a time into `$tile`, `stride` apart and padded with
-    /// zeros. `multiply` reads them, and `store` sees all that it has done.
+    /// zeros. `multiply` reads them, and `store` sees all that it has done. A work-item holds
+    /// `held_bytes` of the operators.
     fn stream(
         &self,
         tile: usize,
@@ -162,7 +151,7 @@ double $sums[4 * {bands}] = {{0}};
     ) -> String {
         let (columns, sum) = (self.columns, self.sum.opencl_name());
         let each = (tile * columns).div_ceil(GROUP_ITEMS);
-        let thinning = if held_bytes > 256 { 8 } else { 1 };
+        let thinning = if held_bytes > SHARED_UNIT_BYTES / 2 { 8 } else { 1 };
         let each_number = |statement: &str| {
             format!(
                 "#pragma unroll\nfor (int $n = 0; $n < {each}; $n++) {{ const int $i = $item + $n * {GROUP_ITEMS}; \
@@ -174,40 +163,9 @@ double $sums[4 * {bands}] = {{0}};
                 "$next[$n] = $i < ($count - {from}) * {columns} ? $in[{from} * {columns} + $i] : 0"
             ))
         };
-        if knob("X_TWO", 1) == 2 {
-            let put = |to: &str| {
-                each_number(&format!(
-                    "{to}[$i / {columns} * {stride} + $i % {columns}] = $next[$n]"
-                ))
-            };
-            let flip = if store.is_empty() {
-                String::new()
-            } else {
-                format!("$done = $results; $results = $all + ($flip ? sizeof($all) / 16 : 0);")
-            };
-            let early = ["1", "0", "$item < 128"][knob("X_EARLY", 2)];
-            return format!(
-            "const long $working = max(1L, $parts / clamp((long)get_num_groups(0) / 256, 1L, {}L));
-if ($part >= $working || $part * {tile} >= $count) return;
-__local {sum} $tiles[2 * {tile} * {stride}] __attribute__((aligned({VECTOR_BYTES})));
-const int $item = get_local_id(0);
-{sum} $next[{each}];
-{}{start}for (int $i = $item; $i < 2 * {tile} * {stride}; $i += {GROUP_ITEMS}) $tiles[$i] = 0;
-barrier(CLK_LOCAL_MEM_FENCE);
-{}{}barrier(CLK_LOCAL_MEM_FENCE);
-long $was = 0; int $had = 0, $flip = 0;
-for (long $start = $part * {tile}; $start < $count; $start += $working * {tile}) {{
-const int $held = min($count - $start, {tile}L);
-__local const {sum} *$tile = $tiles + $flip * {tile} * {stride};
-$flip ^= 1;
-{}{}if ({early}) {store}{multiply}if (!({early})) {store}barrier(CLK_LOCAL_MEM_FENCE);
-$was = $start, $had = $held; {flip}
-}}\n{store}", knob("X_THIN", thinning), fetch(&format!("($part * {tile})")), put("$tiles"), fetch(&format!("(($part + $working) * {tile})")),
- put(&format!("($tiles + $flip * {tile} * {stride})")), fetch(&format!("($start + 2 * $working * {tile})")), store = if store.is_empty() { ";" } else { store });
-        }
         // Where there are plenty of groups, fewer work, since each must first load the operators.
         format!(
-            "const long $working = max(1L, $parts / clamp((long)get_num_groups(0) / {}, 1L, {}L));
+            "const long $working = max(1L, $parts / clamp((long)get_num_groups(0) / {FEWEST_GROUPS}, 1L, {thinning}L));
 if ($part >= $working || $part * {tile} >= $count) return;
 __local {sum} $tile[{tile} * {stride}] __attribute__((aligned({VECTOR_BYTES})));
 const int $item = get_local_id(0);
@@ -218,10 +176,7 @@ for (long $start = $part * {tile}; $start < $count; $start += $working * {tile})
 const int $held = min($count - $start, {tile}L);
 {}barrier(CLK_LOCAL_MEM_FENCE);
 {}{multiply}barrier(CLK_LOCAL_MEM_FENCE);
-const long $was = $start; const int $had = $held;
 {store}}}\n",
-            256,
-            knob("X_THIN", thinning),
             fetch(&format!("($part * {tile})")),
             each_number(&format!("$tile[$i / {columns} * {stride} + $i % {columns}] = $next[$n]")),
             fetch(&format!("($start + $working * {tile})")),
