@@ -102,7 +102,9 @@ def pipeline(folder, source, buffers, passes, **parameters):
     return loom.Pipeline(description, base_dir=folder)
 
 
-@pytest.mark.parametrize("kernel", ["guarded", "product", "ramp", "angles", "wander", "filtered", "tiled"])
+@pytest.mark.parametrize(
+    "kernel", ["guarded", "product", "ramp", "angles", "wander", "filtered", "tiled"]
+)
 def test_variants_give_the_same_bits(both_ways, kernel):
     w, h = (1139, 1021) if loom.Workspace().device.kind == "gpu" else (67, 37)
 
@@ -124,9 +126,7 @@ def test_variants_give_the_same_bits(both_ways, kernel):
 def test_arguments_that_change_and_buffers_that_alias_are_noticed(both_ways):
     launches = [("a", "b", 7, -(2**63))] * 40 + [("a", "a", 7, -(2**63))] * 3
     launches += [("b", "a", 6, -(2**63))] * 40 + [("a", "b", by, by << 41) for by in range(40)]
-    start = {
-        name: np.arange(1001, dtype=np.uint32) * factor for name, factor in [("a", 3), ("b", 5)]
-    }
+    start = {"a": 3 * np.arange(1001, dtype=np.uint32), "b": 5 * np.arange(1001, dtype=np.uint32)}
 
     def work():
         ws = loom.Workspace()

@@ -40,10 +40,7 @@ impl Toolchain {
         let attempt = |promises: &Promises, recipe| {
             let variant = rewriter.specialise(&kernel.signature, promises, recipe)?;
             let hint = |ptx: String| match groups_on_a_unit {
-                groups @ ..=FEW_GROUPS
-                    if kernel.signature.group_use == GroupUse::Blind
-                        && std::env::var_os("X_NOREG").is_none() =>
-                {
+                groups @ ..=FEW_GROUPS if kernel.signature.group_use == GroupUse::Blind => {
                     cuda::ptx::with_registers_for(&ptx, &variant.kernel, groups)
                 }
                 _ => ptx,
@@ -52,15 +49,10 @@ impl Toolchain {
         };
         // New constants are the usual reason why a variant rounds differently.
         attempt(&promises, recipe).or_else(|why| match self.rounding() {
-            Some(Rounding::Compared) => {
-                if std::env::var_os("X_DEBUG").is_some() {
-                    eprintln!("  first refused: {why}");
-                }
-                attempt(
-                    &Promises { integers: Vec::new(), ..promises },
-                    Recipe { unrolled: 0, ..recipe },
-                )
-            }
+            Some(Rounding::Compared) => attempt(
+                &Promises { integers: Vec::new(), ..promises },
+                Recipe { unrolled: 0, ..recipe },
+            ),
             _ => Err(why),
         })
     }
@@ -78,12 +70,7 @@ impl Toolchain {
             })
         };
         match self.rounding() == Some(Rounding::Compared) && !joints.has_barriers {
-            true => attempt(true).or_else(|why| {
-                if std::env::var_os("X_DEBUG").is_some() {
-                    eprintln!("  first refused: {why}");
-                }
-                attempt(false)
-            }),
+            true => attempt(true).or_else(|_| attempt(false)),
             false => attempt(false),
         }
     }
@@ -111,20 +98,6 @@ impl Toolchain {
             }
         };
         let (mut compiled, mut ptx) = (compile(&unit)?, String::new());
-        if let Ok(dir) = std::env::var("X_DUMP") {
-            let name = format!(
-                "{dir}/{}_{}",
-                variant.kernel,
-                &blake3::hash(variant.text.as_bytes()).to_hex()[..6]
-            );
-            if std::env::var_os("X_DEBUG").is_some() {
-                eprintln!("  {}", name.rsplit('/').next().unwrap());
-            }
-            std::fs::write(format!("{name}.cl"), &variant.text).unwrap();
-            if is_nvidia {
-                std::fs::write(format!("{name}.ptx"), compiled.binary.as_ref().unwrap()).unwrap();
-            }
-        }
         if is_nvidia {
             let text = |compiled: Compiled| {
                 String::from_utf8_lossy(&compiled.binary.unwrap_or_default()).into_owned()

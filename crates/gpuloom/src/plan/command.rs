@@ -267,6 +267,11 @@ impl Call {
         }
     }
 
+    /// Whether the two are rounds of one launch with the same buffers.
+    pub fn is_like(&self, other: &Call) -> bool {
+        Arc::ptr_eq(&self.launch, &other.launch) && self.buffers.iter().eq(&other.buffers)
+    }
+
     /// Each buffer, with the parameter that takes it.
     pub fn pointers(&self) -> impl Iterator<Item = (BufferId, &Param)> + Clone {
         let params = self.launch.kernel.signature.params.iter();

@@ -8,22 +8,23 @@ use std::sync::Arc;
 
 /// Beyond this, a launch takes longer than starting it.
 const MOST_ITEMS: usize = 1 << 18;
-const MOST_LAUNCHES: usize = 8;
 /// Of the 1,024 that every device has for arguments.
 const MOST_ARGUMENT_BYTES: usize = 896;
 
 /// Launches of one size, in their order.
 pub(crate) struct Chain<'a> {
-    pub calls: SmallVec<[&'a Call; MOST_LAUNCHES]>,
+    pub calls: SmallVec<[&'a Call; 8]>,
     pub joints: Joints,
 }
 
 impl<'a> Chain<'a> {
+    pub const MOST_LAUNCHES: usize = 8;
+
     /// The longest one at the start of `commands`, if it has more than one launch.
     pub fn starting(commands: &'a [Command]) -> Option<Chain<'a>> {
-        let (mut calls, mut bytes) = (SmallVec::<[&Call; MOST_LAUNCHES]>::new(), 0);
+        let (mut calls, mut bytes) = (SmallVec::<[&Call; 8]>::new(), 0);
         let mut first_barrier = usize::MAX;
-        for command in commands.iter().take(MOST_LAUNCHES) {
+        for command in commands.iter().take(Chain::MOST_LAUNCHES) {
             let Command::Launch(call) = command else { break };
             let (launch, first) = (&call.launch, &calls.first().unwrap_or(&call).launch);
             bytes += launch.kernel.signature.params.iter().map(argument_bytes).sum::<usize>();

@@ -194,6 +194,7 @@ impl Fence for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
+        let _entered = self.0.enter();
         // SAFETY: the event is ours; the driver frees it once it has been passed.
         unsafe { sys::cuEventDestroy_v2(self.1.0) };
     }

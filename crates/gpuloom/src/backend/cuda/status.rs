@@ -22,9 +22,15 @@ pub fn failure(action: &str, status: CUresult) -> Error {
     match status {
         CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
         | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE
         | CUresult::CUDA_ERROR_LAUNCH_FAILED => error.help(
             "a kernel probably reached outside its buffers; this process can't use the GPU again",
         ),
+        CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+        | CUresult::CUDA_ERROR_INVALID_PC
+        | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
+        | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
+        | CUresult::CUDA_ERROR_ASSERT => error.help("this process can't use the GPU again"),
         _ => error,
     }
 }

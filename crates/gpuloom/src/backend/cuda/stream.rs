@@ -15,6 +15,7 @@ use crate::plan::Command;
 use cudarc::driver::sys;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -83,9 +84,7 @@ impl Stream {
             self.send_held(state, true)?;
         }
         let earlier = state.held.len();
-        commands
-            .iter()
-            .try_for_each(|command| operation::lower(command, memories, &mut state.held))?;
+        operation::lower(commands, memories, &mut state.held)?;
         if may_wait
             && !state.held[earlier..].iter().any(Operation::prints)
             && self.wake_timer(state, earlier == 0)
@@ -115,14 +114,13 @@ impl Stream {
     }
 
     pub fn finish(&self) -> Result<()> {
-        let is_orphan = |_: &usize, function: &mut Arc<Function>| Arc::strong_count(function) == 1;
-        let unloaded: Vec<_> = {
+        let finished: SmallVec<[_; 8]> = {
             let state = &mut *self.state.lock();
             state.burst = Burst::default();
-            state.in_use.extract_if(is_orphan).collect()
+            state.in_use.drain().collect()
         };
         let result = self.then(synchronize);
-        drop(unloaded);
+        drop(finished);
         result
     }
 

@@ -8,6 +8,7 @@ use super::texture::Texture;
 use crate::backend::{Backend, Fence, Memories, Memory, Visitor};
 use crate::data::{HostBytes, Storage};
 use crate::error::{Error, Result};
+use crate::plan::gl::Barriers;
 use crate::plan::{Command, Place};
 use glow::{COPY_WRITE_BUFFER as WRITE, HasContext};
 use std::ops::Range;
@@ -34,8 +35,16 @@ fn run(context: &Context, command: &Command, memories: &dyn Memories) -> Result<
     match *command {
         Command::Shade(ref invocation) => pass::run(context, invocation, memories)?,
         Command::Barrier(_) if context.version < 420 => {}
-        // SAFETY: the context is current, and has barriers.
-        Command::Barrier(barriers) => unsafe { context.gl.memory_barrier(barriers.0) },
+        Command::Barrier(Barriers(bits)) => {
+            // NVIDIA's driver fills a texture from a stale buffer after the barrier that is meant for that.
+            let bits = if bits & glow::PIXEL_BUFFER_BARRIER_BIT != 0 {
+                glow::ALL_BARRIER_BITS
+            } else {
+                bits
+            };
+            // SAFETY: the context is current, and has barriers.
+            unsafe { context.gl.memory_barrier(bits) }
+        }
         Command::Fill { buffer, offset, bytes, pattern, .. } => {
             buffer_of(buffer)?.fill(context, offset, bytes, pattern)
         }
@@ -46,9 +55,6 @@ fn run(context: &Context, command: &Command, memories: &dyn Memories) -> Result<
             texture_of(from, place)?.copy_to(context, texture_of(to, place)?.front())?
         }
         Command::Move { buffer, to: to @ Place::Sampled(..), .. } => {
-            if std::env::var_os("X_FINISH").is_some() {
-                unsafe { context.gl.finish() }
-            }
             Sampled::of(memories.get(buffer, to)?)?.load(context, Some(buffer_of(buffer)?))
         }
         Command::Move { buffer, from: Place::GL, to, .. } => {

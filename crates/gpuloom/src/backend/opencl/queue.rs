@@ -244,14 +244,17 @@ impl Backend for Queue {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Memory>> {
-        let made = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, bytes).and_then(
-            |memory| {
-                // GPU drivers put off allocating until first use; this finds a shortage now. Migrating
-                // would too, but NVIDIA's driver crashes if the buffer is released meanwhile.
-                let first_byte = usize::from(!self.shares_host_memory);
-                self.fill(&memory, 0..first_byte, Pattern::zero(1)).map(|()| memory)
-            },
-        );
+        let created = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, bytes);
+        // From the fill, this status would mean that a kernel has faulted.
+        if matches!(created, Err(code::CL_OUT_OF_RESOURCES)) {
+            return Ok(None);
+        }
+        let made = created.and_then(|memory| {
+            // GPU drivers put off allocating until first use; this finds a shortage now. Migrating
+            // would too, but NVIDIA's driver crashes if the buffer is released meanwhile.
+            let first_byte = usize::from(!self.shares_host_memory);
+            self.fill(&memory, 0..first_byte, Pattern::zero(1)).map(|()| memory)
+        });
         match made {
             Err(code::CL_MEM_OBJECT_ALLOCATION_FAILURE | code::CL_OUT_OF_HOST_MEMORY) => Ok(None),
             made => made.map(Some).during("allocate memory"),
@@ -432,6 +435,8 @@ impl Backend for Queue {
     }
 
     fn finish(&self) -> Result<()> {
+        // Mesa 22 waits only for work that has not been flushed yet.
+        let _last = (self.device.platform == "rusticl").then(|| self.mark()).transpose()?;
         cl::finish(self.queue.raw).during("finish queued work")
     }
 }
@@ -464,10 +469,9 @@ impl Fence for Marker {
     }
 
     fn is_passed(&self) -> Result<bool, Error> {
-        match number(event::get_event_data(
-            self.event.raw,
-            event::CL_EVENT_COMMAND_EXECUTION_STATUS,
-        )) {
+        let status =
+            event::get_event_data(self.event.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
+        match number(Ok(status.during("finish queued work")?)) {
             status @ ..0 => Err(failure("finish queued work", status)),
             status => Ok(status == event::CL_COMPLETE),
         }

@@ -3,7 +3,7 @@
 use super::workshop::{Order, Quote, Workshop};
 use crate::engine::compile::Toolchain;
 use crate::plan::tuning::Budget;
-use crate::plan::{Call, Chain, Kernel, Launch};
+use crate::plan::{Call, Chain, Command, Kernel, Launch};
 use crate::source::variants::Joints;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 /// About what a launch costs that fusing saves, on a GPU and on a CPU.
 const LAUNCH_SECONDS: [f64; 2] = [1e-6, 10e-6];
 const MOST_FUSIONS: usize = 1024;
+const MOST_VERDICTS: usize = 16;
 const SEEN: &[u8] = b"fused";
 
 /// The parts' addresses.
@@ -30,42 +31,71 @@ struct Fusion {
     order: Option<Order>,
 }
 
-/// What one run of a plan has fused, by the plan's own launches.
+/// What one run of a plan has settled, by the address of a launch. Its rounds differ only in
+/// their buffers, and the host has less than a microsecond for each launch.
 #[derive(Default)]
 pub(in crate::engine) struct Fused {
-    launches: FxHashMap<Key, Option<Arc<Launch>>>,
+    verdicts: FxHashMap<usize, Vec<Verdict>>,
     pub(super) saved_commands: usize,
 }
 
+struct Verdict {
+    /// All the commands that it was drawn from.
+    window: Vec<Command>,
+    /// How many of them make a chain, and the launch that does them.
+    len: usize,
+    launch: Option<Arc<Launch>>,
+}
+
+fn calls(commands: &[Command]) -> impl Iterator<Item = &Call> {
+    commands
+        .iter()
+        .map_while(|command| if let Command::Launch(call) = command { Some(call) } else { None })
+}
+
 impl Fusions {
-    /// One launch for all of `chain`, if its kernel is ready.
-    pub fn call(
+    /// How many of `commands` make a chain with the first, and one launch for them if that is ready.
+    pub fn fuse(
         &mut self,
-        chain: &Chain,
+        commands: &[Command],
         fused: &mut Fused,
         workshop: &mut Workshop,
         toolchain: &Toolchain,
-    ) -> Option<Call> {
-        let key = (
-            chain.calls.iter().map(|call| Arc::as_ptr(&call.launch).addr()).collect(),
-            chain.joints.clone(),
-        );
-        if let Some(launch) = fused.launches.get(&key) {
-            return Some(Call::joined(launch.as_ref()?, chain.calls.iter().copied()));
-        }
-        let (kernel, geometry) = (self.kernel(chain, workshop, toolchain)?, chain.geometry());
-        let fits = |kernel: &&Arc<Kernel>| {
-            kernel
-                .limits(chain.calls[0].launch.driver)
-                .is_ok_and(|limits| limits.surely_take(geometry.local))
+    ) -> (usize, Option<Call>) {
+        let Some(first) = calls(commands).next().filter(|call| call.is_small()) else {
+            return (1, None);
         };
-        let call = kernel
-            .as_ref()
-            .ok()
-            .filter(fits)
-            .map(|kernel| Call::through(kernel, geometry, &chain.calls));
-        fused.launches.insert(key, call.as_ref().map(|call| call.launch.clone()));
-        call
+        let window = &commands[..calls(commands).take(Chain::MOST_LAUNCHES).count()];
+        let verdicts = fused.verdicts.entry(Arc::as_ptr(&first.launch).addr()).or_default();
+        let is_same = |verdict: &&Verdict| {
+            verdict.window.len() == window.len()
+                && calls(&verdict.window).zip(calls(window)).all(|(a, b)| a.is_like(b))
+        };
+        if let Some(Verdict { len, launch, .. }) = verdicts.iter().find(is_same) {
+            return (
+                *len,
+                launch.as_ref().map(|launch| Call::joined(launch, calls(&window[..*len]))),
+            );
+        }
+        let (mut len, mut call) = (1, None);
+        if let Some(chain) = Chain::starting(window) {
+            len = chain.calls.len();
+            let Some(kernel) = self.kernel(&chain, workshop, toolchain) else { return (len, None) };
+            let (driver, geometry) = (first.launch.driver, chain.geometry());
+            let fits = |kernel: &&Arc<Kernel>| {
+                kernel.limits(driver).is_ok_and(|limits| limits.surely_take(geometry.local))
+            };
+            call = kernel
+                .as_ref()
+                .ok()
+                .filter(fits)
+                .map(|kernel| Call::through(kernel, geometry, &chain.calls));
+        }
+        if verdicts.len() < MOST_VERDICTS {
+            let launch = call.as_ref().map(|call| call.launch.clone());
+            verdicts.push(Verdict { window: window.to_vec(), len, launch });
+        }
+        (len, call)
     }
 
     /// Counts a use of `chain`. `None` while it is not known whether it can be fused.
@@ -115,9 +145,6 @@ impl Fusions {
                     (kernels().cloned().collect::<Vec<_>>(), joints.clone(), topic());
                 fusion.order = Some(workshop.order(toolchain, move |toolchain| {
                     let fused = toolchain.fuse(&parts, driver, &joints);
-                    if std::env::var_os("X_DEBUG").is_some() {
-                        eprintln!("  {topic}: {:?}", fused.as_ref().err());
-                    }
                     fused.inspect(|_| toolchain.remember(&topic, &parts[0].unit, SEEN))
                 }));
             }

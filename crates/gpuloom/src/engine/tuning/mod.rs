@@ -13,7 +13,7 @@ use super::link::{Link, Links};
 use super::store::Store;
 use crate::backend::Memories;
 use crate::error::Result;
-use crate::plan::{Call, Chain, Command, Driver, Geometry, Launch, Place, mark_overlaps};
+use crate::plan::{Call, Command, Driver, Geometry, Launch, Place, mark_overlaps};
 use crate::source::variants::ALIGNMENT;
 use crate::source::{Param, ParamKind};
 use fusing::Fusions;
@@ -91,18 +91,16 @@ impl Tuner {
                 rest = later;
                 continue;
             };
-            if let Some((fused, chain)) =
-                fused.as_mut().and_then(|fused| Some((fused, Chain::starting(rest)?)))
+            if let Some(fused) = &mut fused
+                && let (len @ 2.., call) =
+                    self.fusions.fuse(rest, fused, &mut self.workshop, setting.toolchain)
             {
-                let (parts, after) = rest.split_at(chain.calls.len());
-                match self.fusions.call(&chain, fused, &mut self.workshop, setting.toolchain) {
-                    Some(call) => {
-                        ready.push(Command::Launch(call));
-                        fused.saved_commands += parts.len() - 1;
-                    }
-                    None => ready.extend_from_slice(parts),
+                fused.saved_commands += if call.is_some() { len - 1 } else { 0 };
+                match call {
+                    Some(call) => ready.push(Command::Launch(call)),
+                    None => ready.extend_from_slice(&rest[..len]),
                 }
-                rest = after;
+                rest = &rest[len..];
                 continue;
             }
             rest = later;

@@ -213,9 +213,6 @@ impl Site {
                     None => return,
                     Some(Ok(variant)) => Some(variant.clone()),
                     Some(Err(why)) => {
-                        if std::env::var_os("X_DEBUG").is_some() {
-                            eprintln!("  {} {recipe:?} refused: {why}", launch.name());
-                        }
                         search.obstacle = Some(why.clone());
                         search.finish_stage();
                         return self.remember(launch, toolchain);
@@ -223,14 +220,6 @@ impl Site {
                 }
             }
         };
-        if std::env::var_os("X_DEBUG").is_some() {
-            eprintln!(
-                "  {} {:?} {:?}",
-                launch.name(),
-                stage.recipe.map(|r| (r.tile.0, r.unrolled)),
-                stage.groups
-            );
-        }
         let code = variant.as_ref().unwrap_or(kernel);
         self.runners.extend(stage.groups.iter().filter_map(|&group| {
             let choice = Choice { recipe: stage.recipe, group };

@@ -148,11 +148,9 @@ fn accesses(command: &Command) -> SmallVec<[Access; 4]> {
                 (Place::Texture(_) | Place::Sampled(..), _) => {
                     Access::transfer(buffer, place, TEXTURE_UPDATE)
                 }
-                (_, Place::Texture(_) | Place::Sampled(..)) => Access::transfer(
-                    buffer,
-                    place,
-                    std::env::var("X_BITS").map_or(PIXEL_BUFFER, |v| v.parse().unwrap()),
-                ),
+                (_, Place::Texture(_) | Place::Sampled(..)) => {
+                    Access::transfer(buffer, place, PIXEL_BUFFER)
+                }
                 _ => Access::transfer(buffer, place, BUFFER_UPDATE),
             })
             .into(),

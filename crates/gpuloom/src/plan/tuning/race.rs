@@ -55,12 +55,6 @@ impl Race {
         };
         let times: Vec<f64> = self.runners.iter_mut().map(typical).collect();
         let fastest = (0..times.len()).min_by(|&a, &b| times[a].total_cmp(&times[b])).unwrap_or(0);
-        if std::env::var_os("X_DEBUG").is_some() {
-            eprintln!(
-                "    {:?}",
-                times.iter().map(|t| (t * 1e6).round().min(1e9) as u64).collect::<Vec<_>>()
-            );
-        }
         if times[fastest] >= CLEAR_WIN * times[0] {
             return Some((0, [times[0]; 2]));
         } else if std::mem::replace(&mut self.is_final, true) {

@@ -46,10 +46,8 @@ impl Shape<'_> {
         let store = self.each(|n, sign| {
             format!("$out{n}[($start + $e) * {rows} + $item % {rows}] {sign} $sum{n};")
         });
-        let unroll =
-            std::env::var("X_UN").map_or(String::new(), |n| format!("#pragma unroll {n}\n"));
         let multiply = format!(
-            "if ($item < {teams} * {rows})\n{unroll}for (int $e = $item / {rows}; $e < $held; $e += {teams}) {{
+            "if ($item < {teams} * {rows})\n#pragma unroll 4\nfor (int $e = $item / {rows}; $e < $held; $e += {teams}) {{
 __local const {sum}{lanes} *$values = (__local const {sum}{lanes} *)($tile + $e * {stride});
 {declare}{add}{store}}}\n"
         );
