@@ -109,6 +109,8 @@ def launches(_: Path) -> Step:
 
 def replayed_launches(_: Path) -> Step:
     """A changed parameter and a changed count make each run patch or remake its graphs."""
+    # Fusing starts the compiler, whose memory would otherwise come after the first fifth.
+    os.environ["GPULOOM_TUNE"] = "eager"
     ws = workspace()
     with ws.record() as loop:
         ws.launch("advance", N)

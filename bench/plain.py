@@ -56,7 +56,8 @@ def _matmul(side: int) -> Launch:
 
 
 def _nbody(n: int) -> Launch:
-    bodies = _random(n, 4) / np.array([1, 1, 1, n], np.float32)
+    bodies = _random(n, 4)
+    bodies[:, 3] /= n
 
     def pull(own: Floats) -> Floats:
         d = bodies[:, :3] - own[:3]

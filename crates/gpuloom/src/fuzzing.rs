@@ -88,12 +88,7 @@ fn variants(text: &str) -> Option<()> {
     let rounding = [Rounding::Compared, Rounding::AsWritten][text.len() % 2];
     let rewriter = Rewriter::new(source.text(), "", rounding, &Fickle).ok()?;
     let (first, last) = (source.kernels.first()?, source.kernels.last()?);
-    let buffers = vec![0; first.params.len() + last.params.len()].into();
-    let _ = rewriter.fuse(
-        &[first, last],
-        &crate::source::variants::Joints { has_barriers: true, buffers },
-        true,
-    );
+    let _ = rewriter.fuse(&[first, last], true);
     let promises = Promises { global: [1000, 64, 1], integers: vec![Some(64); last.params.len()] };
     let tile = [Tile::ONE, Tile([2, 2, 1])][text.len() % 3 % 2];
     rewriter.specialise(last, &promises, Recipe { tile, unrolled: 4 }).ok().map(drop)

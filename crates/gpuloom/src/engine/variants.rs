@@ -5,7 +5,7 @@ use super::devices::Device;
 use crate::backend::{cuda, opencl};
 use crate::data::Scalar;
 use crate::plan::{Driver, Kernel, Unit};
-use crate::source::variants::{Joints, Promises, Recipe, Rewriter, Rounding, Variant, ZERO};
+use crate::source::variants::{Promises, Recipe, Rewriter, Rounding, Variant, ZERO};
 use crate::source::{GroupUse, Param, ParamKind, Signature, Space};
 use std::sync::{Arc, OnceLock};
 
@@ -37,15 +37,11 @@ impl Toolchain {
         let units = kernel.limits(driver).map_err(|error| error.to_string())?.compute_units;
         let groups_on_a_unit =
             recipe.tile.threads(promises.global).iter().product::<usize>().div_ceil(256 * units);
+        let is_blind = kernel.signature.group_use == GroupUse::Blind;
+        let few_groups = Some(groups_on_a_unit).filter(|&groups| is_blind && groups <= FEW_GROUPS);
         let attempt = |promises: &Promises, recipe| {
             let variant = rewriter.specialise(&kernel.signature, promises, recipe)?;
-            let hint = |ptx: String| match groups_on_a_unit {
-                groups @ ..=FEW_GROUPS if kernel.signature.group_use == GroupUse::Blind => {
-                    cuda::ptx::with_registers_for(&ptx, &variant.kernel, groups)
-                }
-                _ => ptx,
-            };
-            self.load_variant(&variant, &[kernel], driver, kernel.signature.group_use, &hint)
+            self.load_variant(&variant, &[kernel], driver, kernel.signature.group_use, few_groups)
         };
         // New constants are the usual reason why a variant rounds differently.
         attempt(&promises, recipe).or_else(|why| match self.rounding() {
@@ -58,21 +54,17 @@ impl Toolchain {
     }
 
     /// The kernels are of one program.
-    pub(super) fn fuse(&self, kernels: &[Arc<Kernel>], driver: Driver, joints: &Joints) -> Built {
+    pub(super) fn fuse(
+        &self,
+        kernels: &[Arc<Kernel>],
+        driver: Driver,
+        has_barriers: bool,
+    ) -> Built {
         let (kernels, signatures): (Vec<_>, Vec<_>) =
             kernels.iter().map(|kernel| (&**kernel, &kernel.signature)).unzip();
-        let rewriter = self.rewriter(&kernels[0].unit)?;
-        let group_use = if joints.has_barriers { GroupUse::Cooperates } else { GroupUse::Blind };
-        let attempt = |shares_pointers| {
-            let variant = rewriter.fuse(&signatures, joints, shares_pointers)?;
-            self.load_variant(&variant, &kernels, driver, group_use, &|ptx| {
-                cuda::ptx::with_coherent_loads(&ptx)
-            })
-        };
-        match self.rounding() == Some(Rounding::Compared) && !joints.has_barriers {
-            true => attempt(true).or_else(|_| attempt(false)),
-            false => attempt(false),
-        }
+        let variant = self.rewriter(&kernels[0].unit)?.fuse(&signatures, has_barriers)?;
+        let group_use = if has_barriers { GroupUse::Cooperates } else { GroupUse::Blind };
+        self.load_variant(&variant, &kernels, driver, group_use, None)
     }
 
     fn rewriter(&self, unit: &Unit) -> Result<Rewriter, String> {
@@ -86,7 +78,7 @@ impl Toolchain {
         originals: &[&Kernel],
         driver: Driver,
         group_use: GroupUse,
-        hint: &dyn Fn(String) -> String,
+        groups_on_a_unit: Option<usize>,
     ) -> Built {
         let (first, is_nvidia) = (originals[0], self.device.is_nvidia());
         let flags = first.unit.flags.clone() + if is_nvidia { " -w -nv-line-info" } else { " -w" };
@@ -109,7 +101,9 @@ impl Toolchain {
                 variant,
                 &names,
             )?;
-            ptx = hint(ptx);
+            if let Some(groups) = groups_on_a_unit {
+                ptx = cuda::ptx::with_registers_for(&ptx, &variant.kernel, groups);
+            }
             compiled = Compiled { binary: None, program: None };
         }
 

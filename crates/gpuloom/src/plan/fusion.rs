@@ -1,7 +1,6 @@
 //! Finds the runs of small launches that one kernel can do.
 
 use super::{Call, Command, Geometry};
-use crate::source::variants::Joints;
 use crate::source::{GroupUse, Param, ParamKind, Space};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -14,7 +13,8 @@ const MOST_ARGUMENT_BYTES: usize = 896;
 /// Launches of one size, in their order.
 pub(crate) struct Chain<'a> {
     pub calls: SmallVec<[&'a Call; 8]>,
-    pub joints: Joints,
+    /// Work-items need each other's results, so the launch is one work-group with barriers.
+    pub has_barriers: bool,
 }
 
 impl<'a> Chain<'a> {
@@ -54,25 +54,13 @@ impl<'a> Chain<'a> {
         if let Some(round) = calls.iter().skip(1).position(is_first).map(|at| at + 1) {
             calls.truncate(calls.len() / round * round);
         }
-        if calls.len() < 2 {
-            return None;
-        }
-        let buffers = calls.iter().flat_map(|call| &call.buffers);
-        let number = |buffer| buffers.clone().position(|first| first == buffer).unwrap_or(0) as u8;
-        let joints = Joints {
-            has_barriers: first_barrier < calls.len(),
-            buffers: buffers.clone().map(number).collect(),
-        };
-        Some(Chain { calls, joints })
+        let has_barriers = first_barrier < calls.len();
+        (calls.len() > 1).then_some(Chain { calls, has_barriers })
     }
 
     pub fn geometry(&self) -> Geometry {
         let geometry = self.calls[0].launch.geometry;
-        if self.joints.has_barriers {
-            Geometry { local: geometry.global, ..geometry }
-        } else {
-            geometry
-        }
+        if self.has_barriers { Geometry { local: geometry.global, ..geometry } } else { geometry }
     }
 }
 

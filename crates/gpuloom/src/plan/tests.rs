@@ -372,7 +372,7 @@ proptest! {
 
         // Writes to the same array meet in one work-item; reads of it don't.
         let is_own = |at: &usize| pairs[..*at].iter().all(|&(x, y)| y != pairs[*at].0 && x != pairs[*at].1);
-        let (own, shape) = ((0..pairs.len()).take_while(is_own).count(), |chain: Chain| (chain.calls.len(), chain.joints.has_barriers));
+        let (own, shape) = ((0..pairs.len()).take_while(is_own).count(), |chain: Chain| (chain.calls.len(), chain.has_barriers));
         prop_assert_eq!(Chain::starting(&commands).map(shape), (own > 1).then_some((own, false)));
         prop_assert_eq!(Chain::starting(&batch_of(&gather, 200, &pairs)).map(shape), Some((pairs.len(), own < pairs.len())));
     }

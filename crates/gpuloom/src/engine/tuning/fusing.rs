@@ -4,7 +4,6 @@ use super::workshop::{Order, Quote, Workshop};
 use crate::engine::compile::Toolchain;
 use crate::plan::tuning::Budget;
 use crate::plan::{Call, Chain, Command, Kernel, Launch};
-use crate::source::variants::Joints;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::{Arc, Weak};
@@ -15,8 +14,8 @@ const MOST_FUSIONS: usize = 1024;
 const MOST_VERDICTS: usize = 16;
 const SEEN: &[u8] = b"fused";
 
-/// The parts' addresses.
-type Key = (SmallVec<[usize; 8]>, Joints);
+/// The kernels' addresses, and whether there are barriers between them.
+type Key = (SmallVec<[usize; 8]>, bool);
 
 /// By their kernels.
 #[derive(Default)]
@@ -105,12 +104,12 @@ impl Fusions {
         workshop: &mut Workshop,
         toolchain: &Toolchain,
     ) -> Option<&Result<Arc<Kernel>, String>> {
-        let (first, joints) = (&chain.calls[0].launch, &chain.joints);
+        let (first, has_barriers) = (&chain.calls[0].launch, chain.has_barriers);
         let (driver, is_cpu) = (first.driver, first.limits().ok()?.is_cpu);
         let kernels = || chain.calls.iter().map(|call| &call.launch.kernel);
         let key = (
             kernels().map(|kernel| Arc::as_ptr(kernel).addr() + driver as usize).collect(),
-            joints.clone(),
+            has_barriers,
         );
         if !self.0.contains_key(&key) {
             self.0.retain(|_, fusion| fusion.parts.iter().all(|part| part.strong_count() > 0));
@@ -130,7 +129,7 @@ impl Fusions {
         });
         fusion.budget.count_launch();
         let topic = || {
-            kernels().fold(format!("fusing {driver} {joints:?}"), |all, next| {
+            kernels().fold(format!("fusing {driver} {has_barriers}"), |all, next| {
                 all + " " + &next.signature.name
             })
         };
@@ -141,10 +140,9 @@ impl Fusions {
                 is_cached: toolchain.recall(&topic(), unit).is_some(),
             });
             if workshop.is_worthwhile(&mut fusion.budget, quote, is_cpu) {
-                let (parts, joints, topic) =
-                    (kernels().cloned().collect::<Vec<_>>(), joints.clone(), topic());
+                let (parts, topic) = (kernels().cloned().collect::<Vec<_>>(), topic());
                 fusion.order = Some(workshop.order(toolchain, move |toolchain| {
-                    let fused = toolchain.fuse(&parts, driver, &joints);
+                    let fused = toolchain.fuse(&parts, driver, has_barriers);
                     fused.inspect(|_| toolchain.remember(&topic, &parts[0].unit, SEEN))
                 }));
             }

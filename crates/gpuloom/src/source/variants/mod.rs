@@ -20,7 +20,6 @@ use super::probe::{self, Compiler};
 use super::{GroupUse, Signature};
 use crate::text::TextFile;
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 use std::ops::Range;
 use writer::Writer;
 
@@ -96,15 +95,6 @@ pub(crate) struct Promises {
     pub global: [usize; 3],
     /// For each parameter, its value if that is a fixed integer.
     pub integers: Vec<Option<i128>>,
-}
-
-/// How the parts of a fused kernel meet.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Joints {
-    /// Work-items need each other's results, so the launch is one work-group with barriers.
-    pub has_barriers: bool,
-    /// A number for each pointer parameter, the same for those that get the same buffer.
-    pub buffers: SmallVec<[u8; 24]>,
 }
 
 /// Who answers for the bits of floating-point results.
@@ -219,53 +209,23 @@ impl Rewriter {
     }
 
     /// A kernel that takes the parameters of all `kernels`, and runs one after the other.
-    ///
-    /// If it `shares_pointers`, the compiler can load early, and hand a stored value to the next part.
-    /// That may change how it rounds.
-    pub fn fuse(
-        &self,
-        kernels: &[&Signature],
-        joints: &Joints,
-        shares_pointers: bool,
-    ) -> Result<Variant, String> {
-        let mut writer = Writer::new(&self.extensions, &self.program(kernels)?);
-        let functions =
-            kernels.iter().map(|kernel| self.function(kernel)).collect::<Result<Vec<_>, _>>()?;
-        let name =
-            kernels.iter().map(|kernel| kernel.name.clone() + "_").collect::<String>() + "fused";
+    pub fn fuse(&self, kernels: &[&Signature], has_barriers: bool) -> Result<Variant, String> {
+        let (mut writer, mut calls) =
+            (Writer::new(&self.extensions, &self.program(kernels)?), vec![]);
+        let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
+        let name = format!("{}_fused", names.join("_"));
         writer.own(&format!("__kernel void {name}("));
-        for (part, function) in functions.iter().enumerate() {
-            writer.params(function, &format!("gpuloom_part{part}_"), shares_pointers);
+        for (index, kernel) in kernels.iter().enumerate() {
+            // With pointers of its own, a part can't be handed a value that the last one stored,
+            // and so can't round it differently.
+            let prefix = format!("gpuloom_part{index}_");
+            writer.params(&self.function(kernel)?, &prefix, false);
+            let given: Vec<_> =
+                (0..kernel.params.len()).map(|at| format!("{prefix}{at}")).collect();
+            calls.push(format!("{}({});", kernel.name, given.join(", ")));
         }
-        writer.own(&format!("int {ZERO}) {{"));
-        let mut pointers = Vec::new();
-        for (part, (kernel, function)) in kernels.iter().zip(&functions).enumerate() {
-            writer.own(if part > 0 && joints.has_barriers {
-                "barrier(CLK_GLOBAL_MEM_FENCE);"
-            } else {
-                ""
-            });
-            writer.own(&format!("{}(", kernel.name));
-            let variables = function.variables.iter().filter(|variable| variable.is_param);
-            for (at, (variable, param)) in variables.zip(&kernel.params).enumerate() {
-                let mut given = format!("gpuloom_part{part}_{at}");
-                writer.own(if at > 0 { "," } else { "" });
-                if shares_pointers && param.takes_buffer() {
-                    let this = (joints.buffers[pointers.len()], param.space);
-                    pointers.push((this, given.clone()));
-                    given = pointers
-                        .iter()
-                        .find(|first| first.0 == this)
-                        .map_or(given, |first| first.1.clone());
-                    writer.own("(");
-                    writer.type_of(variable);
-                    writer.own(")");
-                }
-                writer.own(&given);
-            }
-            writer.own(");");
-        }
-        writer.own("}");
+        let between = if has_barriers { " barrier(CLK_GLOBAL_MEM_FENCE); " } else { " " };
+        writer.own(&format!("int {ZERO}) {{ {} }}", calls.join(between)));
         Ok(writer.finish(name, kernels.iter().any(|kernel| kernel.reads_extent)))
     }
 

@@ -17,7 +17,7 @@ mod lines;
 
 pub use arithmetic::keep_arithmetic;
 pub use entry::Entry;
-pub use hints::{with_coherent_loads, with_registers_for};
+pub use hints::with_registers_for;
 pub use lines::relocate;
 
 use crate::source::Signature;

@@ -186,11 +186,7 @@ proptest! {
 }
 
 #[test]
-fn hints_leave_a_kernel_loadable() {
-    let cached = SCALE.1.replace("ld.global", "ld.global.nc");
-    let starts_early =
-        |ptx: &str| adapted(SCALE.0, ptx, true).1.remove(0).unwrap().starts_early(&items(1));
-    assert!(!starts_early(&cached) && starts_early(&with_coherent_loads(&cached)));
+fn a_hint_about_registers_survives_adapting() {
     let (text, _) = adapted(SCALE.0, &with_registers_for(SCALE.1, "scale", 2), false);
     assert!(text.contains(") .maxntid 256, 1, 1 .minnctapersm 2 {"), "{text}");
 }
