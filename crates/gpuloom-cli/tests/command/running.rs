@@ -137,8 +137,9 @@ fn host_memory_stays_flat_over_a_million_steps() {
     let folder = printing(
         r#"{type: "repeat", times: 10, passes: [{CL "idle"}]}, {CL "say_frame", every: 50000}"#,
     );
-    let mut child =
-        folder.command("run p.json --frames 2000000000").stdout(Stdio::piped()).spawn().unwrap();
+    // The compiler takes its memory once, when it fuses the passes. That is to happen at the start.
+    let mut command = folder.command("run p.json --frames 2000000000");
+    let mut child = command.env("GPULOOM_TUNE", "eager").stdout(Stdio::piped()).spawn().unwrap();
     let status = format!("/proc/{}/statm", child.id());
     let resident_pages =
         |_| fs::read_to_string(&status).unwrap().split(' ').nth(1).unwrap().parse::<i64>().unwrap();
