@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 /// Beyond this, a launch takes longer than starting it.
 const MOST_ITEMS: usize = 1 << 18;
+/// A CPU takes larger groups, but their barriers cost as much as launches.
+const MOST_ITEMS_WITH_BARRIERS: usize = 1024;
 /// Of the 1,024 that every device has for arguments.
 const MOST_ARGUMENT_BYTES: usize = 896;
 
@@ -87,6 +89,8 @@ impl Call {
     }
 
     fn fits_one_group(&self) -> bool {
-        self.launch.limits().is_ok_and(|limits| limits.surely_take(self.launch.geometry.global))
+        let geometry = &self.launch.geometry;
+        geometry.items() <= MOST_ITEMS_WITH_BARRIERS
+            && self.launch.limits().is_ok_and(|limits| limits.surely_take(geometry.global))
     }
 }
