@@ -7,7 +7,6 @@ use crate::backend::Memories;
 use crate::error::{Error, Result};
 use crate::plan::{Argument, Call, Command, Driver, Pattern, Place};
 use cudarc::driver::sys::{self, CUresult};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::ffi::c_void;
 use std::hash::{Hash, Hasher};
@@ -47,29 +46,16 @@ pub(super) struct Address(pub sys::CUdeviceptr, u64);
 
 const HERE: Place = Place::Device(Driver::Cuda);
 
-/// Where in the output each launch stands whose earlier round took one operation, by its address.
-type Precedents = FxHashMap<usize, usize>;
-
 pub(super) fn lower(
-    commands: &[Command],
-    memories: &dyn Memories,
-    out: &mut Vec<Operation>,
-) -> Result<()> {
-    let mut precedents = (commands.len() > 1).then(Precedents::default);
-    commands.iter().try_for_each(|command| lower_one(command, memories, precedents.as_mut(), out))
-}
-
-fn lower_one(
     command: &Command,
     memories: &dyn Memories,
-    precedents: Option<&mut Precedents>,
     out: &mut Vec<Operation>,
 ) -> Result<()> {
     let address = |(buffer, offset): (_, usize)| {
         memories.get(buffer, HERE).map(|memory| Address((memory.handle + offset) as u64, memory.id))
     };
     out.push(Operation::Memory(match *command {
-        Command::Launch(ref call) => return lower_call(call, memories, precedents, out),
+        Command::Launch(ref call) => return lower_call(call, memories, out),
         Command::Copy { from, to, bytes, .. } => {
             MemoryOperation::Copy { from: address(from)?, to: address(to)?, bytes }
         }
@@ -81,12 +67,7 @@ fn lower_one(
     Ok(())
 }
 
-fn lower_call(
-    call: &Call,
-    memories: &dyn Memories,
-    precedents: Option<&mut Precedents>,
-    out: &mut Vec<Operation>,
-) -> Result<()> {
+fn lower_call(call: &Call, memories: &dyn Memories, out: &mut Vec<Operation>) -> Result<()> {
     let not_loaded = || failure("launch a kernel", CUresult::CUDA_ERROR_NOT_FOUND);
     let function = call.handle::<Arc<Function>>().ok_or_else(not_loaded)?;
     let (mut params, mut buffers, mut shared_bytes) = (SmallVec::<[u8; 160]>::new(), 0u64, 0usize);
@@ -106,25 +87,8 @@ fn lower_call(
             Argument::Sampler(_) => return Err(not_loaded()),
         }
     }
-    let (geometry, key) = (&call.launch.geometry, Arc::as_ptr(&call.launch).addr());
-    // Working out the groups again would take a good part of a small launch's time.
-    if let Some(Operation::Launch(earlier)) =
-        precedents.as_ref().and_then(|known| out.get(*known.get(&key)?))
-    {
-        params.extend_from_slice(&earlier.params[params.len()..]);
-        let function = function.clone();
-        out.push(Operation::Launch(Launch {
-            function,
-            overlaps: call.overlaps,
-            buffers,
-            params,
-            ..*earlier
-        }));
-        return Ok(());
-    }
-    let parts = geometry.parts_within(ptx::MAX_GRID);
-    precedents.filter(|_| parts.len() == 1).map(|known| known.insert(key, out.len()));
-    for part in parts {
+    let geometry = &call.launch.geometry;
+    for part in geometry.parts_within(ptx::MAX_GRID) {
         let mut launch = Launch {
             function: function.clone(),
             grid: [0, 1, 2].map(|axis| part.global[axis].div_ceil(part.local[axis]) as u32),

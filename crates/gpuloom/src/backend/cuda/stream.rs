@@ -84,7 +84,9 @@ impl Stream {
             self.send_held(state, true)?;
         }
         let earlier = state.held.len();
-        operation::lower(commands, memories, &mut state.held)?;
+        commands
+            .iter()
+            .try_for_each(|command| operation::lower(command, memories, &mut state.held))?;
         if may_wait
             && !state.held[earlier..].iter().any(Operation::prints)
             && self.wake_timer(state, earlier == 0)
