@@ -244,7 +244,7 @@ impl Call {
             bindings: bindings.chain([Binding::Bytes([0; 4][..].into())]).collect(),
             label: Some(names.join(" + ").as_str().into()),
         };
-        Call { overlaps: calls[0].overlaps, ..Call::joined(&launch.into(), calls.iter().copied()) }
+        Call::joined(&launch.into(), calls.iter().copied())
     }
 
     /// Another round of a launch from [`Call::through`].

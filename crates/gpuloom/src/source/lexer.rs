@@ -64,6 +64,12 @@ pub(super) fn tokens(text: &str) -> Vec<Token> {
     Lexer::new(text).flat_map(|line| line.tokens).collect()
 }
 
+/// Whether `operator` changes the operand before it.
+pub(super) fn assigns(operator: &str) -> bool {
+    matches!(operator, "++" | "--")
+        || operator.ends_with('=') && !matches!(operator, "==" | "!=" | "<=" | ">=")
+}
+
 pub(super) fn spell(tokens: &[Token]) -> String {
     tokens.iter().map(|token| &*token.text).collect::<Vec<_>>().join(" ")
 }

@@ -1,7 +1,7 @@
 //! Finds the arrays of which each work-item touches only the element with its own number.
 
 use super::declarations::{Declarations, Function};
-use super::lexer::Kind;
+use super::lexer::{Kind, assigns};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const OWN_ID: [&str; 4] = ["get_global_id", "(", "0", ")"];
@@ -60,7 +60,5 @@ fn may_change(source: &Declarations, at: usize) -> bool {
     let is_wrapped = |n: &usize| (source.text(at - n), source.text(at + n)) == ("(", ")");
     let beyond = 1 + (1..).take_while(is_wrapped).count();
     let (before, after) = (source.text(at - beyond), source.text(at + beyond));
-    matches!(before, "&" | "++" | "--")
-        || matches!(after, "++" | "--")
-        || after.ends_with('=') && !matches!(after, "==" | "!=" | "<=" | ">=")
+    matches!(before, "&" | "++" | "--") || assigns(after)
 }

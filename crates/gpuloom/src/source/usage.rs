@@ -2,7 +2,7 @@
 //! answer is the one that is always safe.
 
 use super::declarations::{Base, Declarations, Function, Variable};
-use super::lexer::Kind;
+use super::lexer::{Kind, assigns};
 use super::{GroupUse, Texel};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
@@ -187,10 +187,7 @@ impl<'a> Usage<'a> {
         if source.text(before) == "&" && !follows_operand() {
             return ANYTHING;
         }
-        let next = source.text(after);
-        let may_write = matches!(source.text(before), "++" | "--")
-            || matches!(next, "++" | "--")
-            || next.ends_with('=') && !matches!(next, "==" | "!=" | "<=" | ">=");
+        let may_write = matches!(source.text(before), "++" | "--") || assigns(source.text(after));
         Access { may_write, ..Access::default() }
     }
 

@@ -3,7 +3,7 @@
 use super::syntax::{Function, Piece, Statement, Variable, after_bracket};
 use crate::data::Scalar;
 use crate::source::Space;
-use crate::source::lexer::Kind;
+use crate::source::lexer::{Kind, assigns};
 use std::ops::Range;
 
 /// One mention of a variable, with the `[]`, `.`, `*` and `&` around it.
@@ -38,10 +38,7 @@ impl Mention {
 
 pub(in crate::source) fn is_assignment(piece: &Piece) -> bool {
     let Piece::Token(token) = piece else { return false };
-    token.kind == Kind::Symbol
-        && token.text.ends_with('=')
-        && !["==", "!=", "<=", ">="].contains(&&*token.text)
-        || is_step(piece)
+    token.kind == Kind::Symbol && assigns(&token.text)
 }
 
 fn is_step(piece: &Piece) -> bool {

@@ -64,8 +64,7 @@ pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Wri
 }
 
 fn assigns(token: &Token) -> bool {
-    let compares = ["==", "!=", "<=", ">="].contains(&&*token.text);
-    token.text.ends_with('=') && !compares || token.is("++") || token.is("--")
+    crate::source::lexer::assigns(&token.text)
 }
 
 /// For each position, the first one from it that is not part of `[index]`, `.field` or `)`.
