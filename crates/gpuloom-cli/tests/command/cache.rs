@@ -1,5 +1,6 @@
 use crate::{COUNT, Folder, expect};
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 fn with_cache(folder: &Folder, cache: &str, output: &str) -> Command {
@@ -11,6 +12,12 @@ fn with_cache(folder: &Folder, cache: &str, output: &str) -> Command {
     command
 }
 
+/// Its files but the small notes, such as the one that a slow build leaves.
+fn programs(folder: &Folder) -> Vec<PathBuf> {
+    let files = fs::read_dir(folder.path("cache")).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.metadata().unwrap().len() > 256).collect()
+}
+
 #[test]
 fn eight_processes_start_on_an_empty_cache() {
     let folder = Folder::with(&COUNT);
@@ -20,7 +27,7 @@ fn eight_processes_start_on_an_empty_cache() {
         expect(child.wait_with_output().unwrap(), 0, &[]);
         assert_eq!(folder.ints(&format!("{i}.npy")), [0, 5, 10]);
     }
-    assert_eq!(fs::read_dir(folder.path("cache")).unwrap().count(), 1);
+    assert_eq!(programs(&folder).len(), 1);
 }
 
 #[test]
@@ -32,7 +39,7 @@ fn a_damaged_or_unwritable_cache_costs_only_time() {
         fs::remove_file(folder.path("x.npy")).unwrap();
     };
     run("cache");
-    let entry = fs::read_dir(folder.path("cache")).unwrap().next().unwrap().unwrap().path();
+    let entry = programs(&folder).remove(0);
     let whole = fs::read(&entry).unwrap();
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;
