@@ -121,8 +121,8 @@ impl<'scope, 'env> App<'scope, 'env> {
     }
 
     /// Waits for the frame that is running.
-    pub fn finish(mut self) -> Result<()> {
-        self.open = None;
+    pub fn finish(self) -> Result<()> {
+        self.open.iter().for_each(|open| _ = open.commands.send(Command::Quit));
         while self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
             if self
                 .is_interrupted
@@ -134,6 +134,8 @@ impl<'scope, 'env> App<'scope, 'env> {
         }
         let crashed = |_| Err(Error::new(ErrorKind::Device, "the pipeline's thread failed"));
         let ran = self.thread.map_or(Ok(()), |thread| thread.join().unwrap_or_else(crashed));
+        // Only now, as ending a context touches every object that it shares with the pipeline's.
+        drop(self.open);
         match self.mailbox.is_interrupted.load(Relaxed) {
             true => Err(Error::new(ErrorKind::Interrupted, "the viewer was interrupted")),
             false => self.error.map_or(ran, Err),
@@ -264,6 +266,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        // After a panic too, since the pipeline's thread is waited for.
         let _ = self.commands.send(Command::Quit);
         self.egui.destroy();
     }

@@ -1,18 +1,18 @@
 //! A context, and the thread on which it is current.
 
+use super::device::create_context;
 use super::pass::Caches;
+use super::system::{self, Support};
 use crate::error::{Error, Result};
 use crate::plan::gl::GlLimits;
 use glow::HasContext;
 use glutin::config::Config;
-use glutin::context::{
-    ContextApi, ContextAttributesBuilder, GlProfile, NotCurrentContext, PossiblyCurrentContext,
-    Robustness, Version,
-};
+use glutin::context::{NotCurrentContext, PossiblyCurrentContext, Robustness};
 use glutin::display::{Display, GetGlDisplay, GlDisplay};
 use std::cell::RefCell;
 use std::ffi::CString;
 use std::sync::Arc;
+use std::thread::{Builder, JoinHandle};
 
 /// Shader compilers recurse deeply.
 const STACK_BYTES: usize = 32 << 20;
@@ -28,10 +28,22 @@ pub struct Graphics(Arc<Thread>);
 struct Thread {
     /// Of one thread, so that a call can borrow from its caller.
     pool: rayon::ThreadPool,
+    /// After `pool`, whose end it waits for.
+    _running: Joined,
     info: GraphicsInfo,
     limits: GlLimits,
     /// The EGL display and context, if they last until the process ends.
     lasting_handles: Option<[usize; 2]>,
+}
+
+/// A thread that is still ending when the process exits frees EGL's state a second time.
+#[derive(Default)]
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
 }
 
 /// What runs a pipeline's shaders.
@@ -53,6 +65,7 @@ pub(super) struct Context {
     pub caches: RefCell<Caches>,
     display: Display,
     current: PossiblyCurrentContext,
+    _support: Support,
 }
 
 impl Graphics {
@@ -65,8 +78,8 @@ impl Graphics {
 
     /// A context whose textures `window` can draw. Both are made for `config`.
     pub fn sharing(config: &Config, window: &NotCurrentContext) -> Result<Graphics> {
-        let started = Self::create_context(config, Some(window))
-            .and_then(|context| Self::start(context, false));
+        let started =
+            create_context(config, Some(window)).and_then(|context| Self::start(context, false));
         started.map_err(|why| Error::device(format!("can't make an OpenGL context: {why}")))
     }
 
@@ -88,44 +101,21 @@ impl Graphics {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Of the newest version there is; some drivers give no more than is asked for.
-    pub(super) fn create_context(
-        config: &Config,
-        shared: Option<&NotCurrentContext>,
-    ) -> Result<NotCurrentContext, String> {
-        let kinds = Self::ROBUSTNESS;
-        let versions = [(4, 6), (4, 5), (4, 3), (4, 1), (3, 3)];
-        let mut why = String::new();
-        for ((major, minor), robustness) in
-            versions.into_iter().flat_map(|v| kinds.map(|kind| (v, kind)))
-        {
-            let attributes = ContextAttributesBuilder::new()
-                .with_profile(GlProfile::Core)
-                .with_robustness(robustness)
-                .with_context_api(ContextApi::OpenGl(Some(Version::new(major, minor))));
-            let attributes =
-                shared.into_iter().fold(attributes, |all, other| all.with_sharing(other));
-            // SAFETY: no window is named.
-            match unsafe { config.display().create_context(config, &attributes.build(None)) } {
-                Ok(context) => return Ok(context),
-                Err(cause) => why = cause.to_string(),
-            }
-        }
-        Err(why)
-    }
-
     pub(super) fn start(context: NotCurrentContext, is_lasting: bool) -> Result<Graphics, String> {
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(STACK_BYTES);
-        let pool =
-            builder.thread_name(|_| "gpuloom-gl".into()).build().map_err(|e| e.to_string())?;
-        let lasting_handles = egl_handles(&context).filter(|_| is_lasting);
+        let mut running = Joined::default();
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(1).spawn_handler(|worker| {
+            let thread = Builder::new().name("gpuloom-gl".into()).stack_size(STACK_BYTES);
+            thread.spawn(|| worker.run()).map(|thread| running.0 = Some(thread))
+        });
+        let pool = builder.build().map_err(|e| e.to_string())?;
+        let lasting_handles = system::handles(&context).filter(|_| is_lasting);
         let (info, limits) = run_in(&pool, || {
             let context = Context::new(context)?;
             let facts = (context.info(), context.limits());
             CURRENT.set(Some(context));
             Ok::<_, String>(facts)
         })?;
-        Ok(Graphics(Arc::new(Thread { pool, info, limits, lasting_handles })))
+        Ok(Graphics(Arc::new(Thread { pool, _running: running, info, limits, lasting_handles })))
     }
 
     /// Runs `work` where the context is current, and waits for it to return.
@@ -191,42 +181,9 @@ fn run_in<T: Send>(pool: &rayon::ThreadPool, work: impl FnOnce() -> T + Send) ->
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn egl_handles(context: &NotCurrentContext) -> Option<[usize; 2]> {
-    use glutin::context::AsRawContext;
-    use glutin::display::AsRawDisplay;
-    match (context.display().raw_display(), context.raw_context()) {
-        #[cfg(not(target_os = "macos"))]
-        (glutin::display::RawDisplay::Egl(display), glutin::context::RawContext::Egl(context)) => {
-            Some([display as usize, context as usize])
-        }
-        #[allow(unreachable_patterns)]
-        _ => None,
-    }
-}
-
-fn make_current(context: NotCurrentContext) -> glutin::error::Result<PossiblyCurrentContext> {
-    use glutin::context::NotCurrentGlContext;
-    use glutin::context::PossiblyCurrentContext as Current;
-    let context = context.treat_as_possibly_current();
-    match &context {
-        #[cfg(not(target_os = "macos"))]
-        Current::Egl(context) => context.make_current_surfaceless(),
-        #[cfg(windows)]
-        Current::Wgl(context) => context.make_current_surfaceless(),
-        #[cfg(target_os = "macos")]
-        Current::Cgl(context) => context.make_current_surfaceless(),
-        #[allow(unreachable_patterns)]
-        _ => {
-            Err(glutin::error::ErrorKind::NotSupported("a context with no window needs EGL").into())
-        }
-    }
-    .map(|()| context)
-}
-
 impl Context {
     fn new(context: NotCurrentContext) -> Result<Context, String> {
-        let (display, current) =
-            (context.display(), make_current(context).map_err(|e| e.to_string())?);
+        let (display, (current, _support)) = (context.display(), system::make_current(context)?);
         // SAFETY: the context is current, and the loader is its display's.
         unsafe {
             let gl =
@@ -236,7 +193,7 @@ impl Context {
             gl.pixel_store_i32(glow::PACK_ALIGNMENT, 1);
             gl.pixel_store_i32(glow::UNPACK_ALIGNMENT, 1);
             let version = gl.version().major * 100 + gl.version().minor * 10;
-            Ok(Context { gl, version, caches: RefCell::default(), display, current })
+            Ok(Context { gl, version, caches: RefCell::default(), display, current, _support })
         }
     }
 

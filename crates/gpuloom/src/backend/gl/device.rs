@@ -1,9 +1,12 @@
 //! Makes a context with no window, on the device that suits.
 
-use super::Graphics;
+use super::{Graphics, system};
 use crate::error::{Error, Result};
-use glutin::config::{Api, ConfigSurfaceTypes, ConfigTemplateBuilder};
-use glutin::display::{Display, GlDisplay};
+use glutin::config::Config;
+use glutin::context::{
+    ContextApi, ContextAttributesBuilder, GlProfile, NotCurrentContext, Version,
+};
+use glutin::display::{GetGlDisplay, GlDisplay};
 use parking_lot::Mutex;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,8 +25,8 @@ pub fn open(wish: Wish) -> Result<Graphics> {
         return Ok(graphics.clone());
     }
     let (mut best, mut why) = (None, "it lists no device".to_string());
-    for display in displays(wish == Wish::Software).map_err(unavailable)? {
-        match display.and_then(|display| start(&display)) {
+    for context in system::contexts(wish == Wish::Software).map_err(unavailable)? {
+        match context.and_then(|context| Graphics::start(context, true)) {
             Ok(graphics) if matches!(wish, Wish::Gpu(uuid) if graphics.info().uuid != Some(uuid)) =>
             {
                 best.get_or_insert(graphics);
@@ -41,49 +44,69 @@ pub fn open(wish: Wish) -> Result<Graphics> {
 }
 
 fn unavailable(why: String) -> Error {
-    Error::device(format!("OpenGL 3.3 is not available: {why}"))
-        .help("on Debian or Ubuntu: sudo apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri")
-        .help("Mesa runs shaders on the CPU, and on AMD's and Intel's GPUs; NVIDIA's driver brings its own")
+    let error = Error::device(format!("OpenGL 3.3 is not available: {why}"));
+    system::REMEDIES.iter().fold(error, |error, remedy| error.help(*remedy))
 }
 
-fn start(display: &Display) -> Result<Graphics, String> {
+#[cfg(not(windows))]
+pub(super) fn windowless_config(display: &glutin::display::Display) -> Result<Config, String> {
+    use glutin::config::{Api, ConfigSurfaceTypes, ConfigTemplateBuilder};
     // Unasked, glutin looks for one that suits OpenGL ES.
     let template = ConfigTemplateBuilder::new()
         .with_api(Api::OPENGL)
         .with_surface_type(ConfigSurfaceTypes::empty());
     // SAFETY: the template names no window.
     let configs = unsafe { display.find_configs(template.build()) };
-    let config = configs.map_err(|e| e.to_string())?.next().ok_or("it has no configuration")?;
-    Graphics::start(Graphics::create_context(&config, None)?, true)
+    Ok(configs.map_err(|e| e.to_string())?.next().ok_or("it has no configuration")?)
 }
 
-/// Best first, each made when it is asked for.
-#[cfg(not(any(windows, target_os = "macos")))]
-fn displays(
-    prefers_software: bool,
-) -> Result<impl Iterator<Item = Result<Display, String>>, String> {
-    use glutin::api::egl::{device::Device, display::Display as Egl};
-    let mut devices: Vec<_> = Device::query_devices().map_err(|e| format!("EGL: {e}"))?.collect();
-    devices.sort_by_key(|device| {
-        let has = |extension| device.extensions().contains(extension);
-        (has("EGL_MESA_device_software") != prefers_software, !has("EGL_NV_device_cuda"))
-    });
-    // SAFETY: no native display is given.
-    let display = |device| unsafe { Egl::with_device(&device, None) };
-    Ok(devices
-        .into_iter()
-        .map(move |device| display(device).map(Display::Egl).map_err(|e| e.to_string())))
+/// Of the newest version there is; some drivers give no more than is asked for.
+pub(super) fn create_context(
+    config: &Config,
+    shared: Option<&NotCurrentContext>,
+) -> Result<NotCurrentContext, String> {
+    let kinds = Graphics::ROBUSTNESS;
+    let versions = [(4, 6), (4, 5), (4, 3), (4, 1), (3, 3)];
+    let mut why = String::new();
+    for ((major, minor), robustness) in
+        versions.into_iter().flat_map(|v| kinds.map(|kind| (v, kind)))
+    {
+        let attributes = ContextAttributesBuilder::new()
+            .with_profile(GlProfile::Core)
+            .with_robustness(robustness)
+            .with_context_api(ContextApi::OpenGl(Some(Version::new(major, minor))));
+        let attributes = shared.into_iter().fold(attributes, |all, other| all.with_sharing(other));
+        // SAFETY: no window is named.
+        match unsafe { config.display().create_context(config, &attributes.build(None)) } {
+            Ok(context) => return Ok(context),
+            Err(cause) => why = cause.to_string(),
+        }
+    }
+    Err(why)
 }
 
-#[cfg(any(windows, target_os = "macos"))]
-fn displays(
-    _prefers_software: bool,
-) -> Result<impl Iterator<Item = Result<Display, String>>, String> {
-    use glutin::display::DisplayApiPreference::*;
-    #[cfg(windows)]
-    let (handle, api) = (raw_window_handle::WindowsDisplayHandle::new().into(), Wgl(None));
-    #[cfg(target_os = "macos")]
-    let (handle, api) = (raw_window_handle::AppKitDisplayHandle::new().into(), Cgl);
-    // SAFETY: these systems' display handles hold nothing.
-    Ok(std::iter::once(unsafe { Display::new(handle, api) }.map_err(|e| e.to_string())))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+    use std::sync::mpsc::{Sender, channel};
+
+    #[test]
+    fn a_contexts_thread_has_ended_once_it_is_dropped() {
+        struct LastWords(Sender<()>);
+        impl Drop for LastWords {
+            fn drop(&mut self) {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                self.0.send(()).unwrap();
+            }
+        }
+        thread_local!(static AT_THE_END: Cell<Option<LastWords>> = const { Cell::new(None) });
+
+        let (sender, receiver) = channel();
+        let context = system::contexts(true).unwrap().next().unwrap().unwrap();
+        let graphics = Graphics::start(context, false).unwrap();
+        graphics.on_thread(|| AT_THE_END.set(Some(LastWords(sender))));
+        drop(graphics);
+        assert_eq!(receiver.try_recv(), Ok(()));
+    }
 }

@@ -48,7 +48,9 @@ impl Workshop {
         if self.mode == Mode::Thrifty && !is_earned {
             return false;
         }
-        self.threads.retain(|thread| !thread.is_finished());
+        self.threads
+            .extract_if(.., |thread| thread.is_finished())
+            .for_each(|ended| _ = ended.join());
         let is_free = self.threads.len() < if is_cpu { 1 } else { 2 };
         if is_free && is_cpu {
             // The driver compiles the rest in the first trial, which is charged by its time.
