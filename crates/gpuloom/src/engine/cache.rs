@@ -6,6 +6,10 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 const MOST_BYTES: u64 = 512 << 20;
+/// What even the smallest file takes of a disk.
+const BLOCK_BYTES: u64 = 4096;
+/// Pruning looks at every file, so it is done about this often while the cache fills once.
+const PRUNINGS: u64 = 64;
 const SUFFIX: &str = ".gpuloom";
 
 /// Where compiled programs are kept: `GPULOOM_CACHE_DIR`, or `gpuloom` in the user's cache folder.
@@ -56,7 +60,12 @@ impl Cache {
     }
 
     pub fn put(&self, key: &Key, contents: &[u8]) {
-        let _ = self.write(key, contents).and_then(|()| self.prune());
+        // Drawing lots by the key needs no count that processes would have to share.
+        let lot: u64 = bytemuck::pod_read_unaligned(&key.0.as_bytes()[..8]);
+        let is_due = lot % (self.most_bytes / PRUNINGS) < BLOCK_BYTES.max(contents.len() as u64);
+        if self.write(key, contents).is_ok() && is_due {
+            let _ = self.prune();
+        }
     }
 
     fn write(&self, key: &Key, contents: &[u8]) -> io::Result<()> {
@@ -80,7 +89,7 @@ impl Cache {
         files.sort_unstable_by(|a, b| b.cmp(a));
         let mut total = 0;
         for (_, bytes, path) in files {
-            total += bytes;
+            total += bytes.max(BLOCK_BYTES);
             if total > self.most_bytes {
                 let _ = fs::remove_file(path);
             }
@@ -97,7 +106,7 @@ mod tests {
     #[test]
     fn the_least_recently_used_entries_make_room_and_other_files_stay() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = Cache { folder: Some(folder.path().into()), most_bytes: 2500 };
+        let cache = Cache { folder: Some(folder.path().into()), most_bytes: 10_000 };
         fs::write(folder.path().join("notes.txt"), [0; 9000]).unwrap();
         let keys = ["a", "b", "c"].map(|name| Key::new(&[name]));
         for (key, age) in keys.iter().zip([200, 100]) {
@@ -109,6 +118,14 @@ mod tests {
         cache.put(&keys[2], &[8; 1000]);
         assert_eq!(keys.each_ref().map(|key| cache.get(key).is_some()), [true, false, true]);
         assert!(folder.path().join("notes.txt").exists());
+    }
+
+    #[test]
+    fn many_small_entries_stay_near_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache { folder: Some(folder.path().into()), most_bytes: 512 * BLOCK_BYTES };
+        (0..2000).for_each(|number| cache.put(&Key::new(&[&number.to_string()]), b"note"));
+        assert!((512..576).contains(&fs::read_dir(folder.path()).unwrap().count()));
     }
 
     #[test]
