@@ -2,7 +2,7 @@
 
 use super::Stats;
 use super::checked::Checker;
-use super::compile::Program;
+use super::compile::Toolchain;
 use super::devices::Device;
 use super::pool::{DevicePool, HostPool, Retired, size_class};
 use super::timeline::Timeline;
@@ -11,7 +11,7 @@ use super::transfer::Ring;
 use crate::backend::{Backend, Fence, Memories, Memory, cuda, gl, opencl};
 use crate::data::{HostBytes, Storage};
 use crate::error::{Error, Result};
-use crate::plan::{BufferId, Command, Driver, Pattern, Place};
+use crate::plan::{BufferId, Command, Driver, Kernel, Pattern, Place};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -118,7 +118,7 @@ pub(super) struct Link {
     pub shared: Arc<Shared>,
     pub counts: Counts,
     /// The kernels that transpose; `None` if they don't build.
-    pub turning: OnceLock<Option<Program>>,
+    pub turning: OnceLock<Option<Vec<Arc<Kernel>>>>,
     pub why_not_shared: OnceLock<Option<String>>,
     pub is_checked: bool,
     pub checker: Mutex<Checker>,
@@ -329,6 +329,16 @@ impl Link {
         let result = self.backend().submit_stamped(launch, memories);
         self.timeline.advance_past(std::slice::from_ref(launch));
         result.map_err(|error| self.timeline.blame(error))
+    }
+
+    /// Builds kernels of the engine's own, ready to run here.
+    pub fn own_kernels(&self, text: &str) -> Result<Vec<Arc<Kernel>>> {
+        let toolchain = Toolchain::new(self.device);
+        let kernels = toolchain.load(&text.into())?.compiled().to_vec();
+        if self.driver == Driver::OpenCl {
+            kernels.iter().try_for_each(|kernel| toolchain.fall_back(kernel).map(drop))?;
+        }
+        Ok(kernels)
     }
 
     pub fn zero(&self, memory: &Memory, offset: usize, bytes: usize) -> Result<()> {

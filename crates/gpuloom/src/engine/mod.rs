@@ -1,10 +1,12 @@
 //! Owns the buffers, compiles sources, and carries out plans on the backends.
 
+mod bandwidth;
 mod buffers;
 mod cache;
 mod call;
 mod changes;
 mod checked;
+mod choice;
 mod compile;
 mod devices;
 mod executor;
@@ -18,6 +20,8 @@ mod lanes;
 mod link;
 mod parts;
 mod pool;
+mod program;
+mod residency;
 mod run;
 mod scans;
 mod shaders;
@@ -35,16 +39,18 @@ mod variants;
 pub use cache::cache_folder;
 pub(crate) use call::{Passed, natural_dtype, unpack};
 pub(crate) use changes::{BLOCK_BYTES, Carried};
+pub use choice::graphics_info;
+pub(crate) use choice::{choose, choose_several, is_particular};
 pub(crate) use compile::Toolchain;
-pub use compile::{KernelInfo, Program};
-pub(crate) use devices::{Device, choose, choose_several, is_particular};
-pub use devices::{DeviceInfo, DeviceKind, devices, graphics_info, setup_problems};
+pub(crate) use devices::Device;
+pub use devices::{DeviceInfo, DeviceKind, devices, setup_problems};
 pub use foreign::{AnyArray, DeviceArray, Sharing};
 pub use interrupt::set_interrupt_check;
 pub(crate) use interrupt::{Poll, check_for_interrupt, interrupted};
 pub(crate) use lanes::{Errand, Lanes};
 pub(crate) use link::HostBlock;
 pub(crate) use parts::Part;
+pub use program::{KernelInfo, Program};
 pub use run::Watcher;
 pub(crate) use shaders::{BuiltShader, ShaderSource};
 pub use shaders::{check_shader, expand_shader};
@@ -121,8 +127,8 @@ impl Engine {
 
     /// An engine that starts no driver for kernels until it meets one, unless a device is named.
     pub fn open_lazily(request: Option<&str>, graphics: Option<Graphics>) -> Result<Engine> {
-        let is_particular = devices::is_particular(request);
-        let device = if is_particular { devices::choose(request)? } else { Device::Absent };
+        let is_particular = choice::is_particular(request);
+        let device = if is_particular { choice::choose(request)? } else { Device::Absent };
         let mut engine = Engine::on(device);
         (engine.links.graphics, engine.is_particular) = (graphics, is_particular);
         Ok(engine)
@@ -156,7 +162,7 @@ impl Engine {
     /// Makes sure that there is a device for kernels.
     pub fn choose_device(&mut self) -> Result<()> {
         if let Device::Absent = self.links.device {
-            let device = devices::choose(Some("auto"))?;
+            let device = choice::choose(Some("auto"))?;
             (self.links.device, self.toolchain, self.last_driver) = (
                 device,
                 Toolchain::new(device).keeping_lines(self.links.is_checked),
@@ -221,7 +227,7 @@ impl Engine {
     /// The device for kernels; with only shaders, the one that kernels would get.
     pub fn device(&self) -> Result<DeviceInfo> {
         match self.links.device {
-            Device::Absent => devices::choose(Some("auto"))?.info(),
+            Device::Absent => choice::choose(Some("auto"))?.info(),
             device => device.info(),
         }
     }

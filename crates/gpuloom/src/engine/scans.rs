@@ -1,6 +1,5 @@
 //! The kernels and shaders with which checked mode looks through a resource, on its device.
 
-use super::compile::Toolchain;
 use super::link::Link;
 use crate::backend::{Guard, Memory, gl};
 use crate::data::{DType, Leaf, Scalar, threads};
@@ -195,15 +194,7 @@ impl Scans {
         Ok(match self.kernels.entry(format!("{record:?}")) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                let toolchain = Toolchain::new(link.device);
-                let kernel = toolchain
-                    .load(&kernel_text(record, is_cpu).as_str().into())?
-                    .find(None)?
-                    .clone();
-                if link.driver == Driver::OpenCl {
-                    toolchain.fall_back(&kernel)?;
-                }
-                place.insert(kernel)
+                place.insert(link.own_kernels(&kernel_text(record, is_cpu))?.remove(0))
             }
         })
     }

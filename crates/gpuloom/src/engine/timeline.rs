@@ -52,7 +52,7 @@ impl Timeline {
 
     /// [`Self::advance`] for commands that may fault.
     pub fn advance_past(&self, commands: &[Command]) -> u64 {
-        let position = self.advance(commands.len());
+        let position = self.advance(commands.iter().map(Command::weight).sum());
         self.suspects.lock().note(commands, position);
         position
     }

@@ -248,7 +248,7 @@ mod tests {
 
     /// A link that takes the path of a discrete GPU on any device.
     fn staged_link() -> Link {
-        let device = super::super::devices::choose(None).unwrap();
+        let device = super::super::choose(None).unwrap();
         let mut queue = Queue::new(device.opencl().unwrap()).unwrap();
         queue.shares_host_memory = false;
         Link::new(device, Driver::OpenCl, Box::new(queue), 0, 8 << 30)

@@ -1,7 +1,6 @@
 //! Transposes large uploads on the device. The host then reads its array in order, which is half
 //! as fast again, and the device turns it in a fraction of the time that the bus takes.
 
-use super::compile::{Program, Toolchain};
 use super::link::Link;
 use crate::backend::Memory;
 use crate::data::{ArrayView, Layout};
@@ -32,16 +31,13 @@ impl Link {
     ) -> Result<bool> {
         let (size, bytes) = (layout.record_bytes(), layout.device_bytes(in_order.shape()));
         let &[columns, rows] = &in_order.shape()[..] else { return Ok(false) };
-        let Some(program) = (bytes >= SMALLEST && self.driver != Driver::OpenGl)
-            .then(|| self.turning_kernels())
-            .flatten()
-        else {
+        if bytes < SMALLEST || self.driver == Driver::OpenGl {
+            return Ok(false);
+        }
+        let Some(kernels) = self.turning.get_or_init(|| self.own_kernels(KERNELS).ok()) else {
             return Ok(false);
         };
-        let kernel = &program.compiled()[size.ilog2() as usize];
-        if self.driver == Driver::OpenCl {
-            Toolchain::new(self.device).fall_back(kernel)?;
-        }
+        let kernel = &kernels[size.ilog2() as usize];
         let grid = Grid::new((round_up(columns, GROUP.0), round_up(rows, GROUP.1))).local(GROUP);
         let call = Call::on_numbered_buffers(
             kernel,
@@ -57,9 +53,5 @@ impl Link {
             .and_then(|()| self.submit(&[Command::Launch(call)], &[&*draft, target], false));
         self.release(draft);
         result.map(|_| true)
-    }
-
-    fn turning_kernels(&self) -> Option<&Program> {
-        self.turning.get_or_init(|| Toolchain::new(self.device).load(&KERNELS.into()).ok()).as_ref()
     }
 }

@@ -236,9 +236,14 @@ impl<'a> Binder<'a> {
         }
         let geometry = Geometry::new(grid, signature, limits);
         match (faults.finish(), geometry) {
-            (Ok(()), Ok(geometry)) => {
-                Ok(Launch { kernel: kernel.clone(), driver, geometry, bindings, label: None })
-            }
+            (Ok(()), Ok(geometry)) => Ok(Launch {
+                kernel: kernel.clone(),
+                driver,
+                geometry,
+                bindings,
+                label: None,
+                weight: 1,
+            }),
             (Err(first), Err(second)) => Err(first.and(second)),
             (Err(error), _) | (_, Err(error)) => Err(error),
         }

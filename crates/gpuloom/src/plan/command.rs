@@ -58,6 +58,11 @@ impl Command {
         }
     }
 
+    /// How many commands it stands for, so that progress counts passes as they were written.
+    pub fn weight(&self) -> usize {
+        if let Command::Launch(call) = self { call.launch.weight } else { 1 }
+    }
+
     /// What to call it, if it is one of the user's passes.
     pub fn pass_name(&self) -> Option<&str> {
         match self {
@@ -136,6 +141,8 @@ pub(crate) struct Launch {
     pub geometry: Geometry,
     pub(super) bindings: Vec<Binding>,
     pub(super) label: Option<Name>,
+    /// How many of the user's launches it does.
+    pub(super) weight: usize,
 }
 
 impl Launch {
@@ -213,7 +220,8 @@ impl Call {
         };
         let number = |&number: &usize| Binding::Bytes((number as u64).to_ne_bytes()[..].into());
         let bindings = (0..buffers).map(pointer).chain(numbers.iter().map(number)).collect();
-        let launch = Launch { kernel: kernel.clone(), driver, geometry, bindings, label: None };
+        let launch =
+            Launch { kernel: kernel.clone(), driver, geometry, bindings, label: None, weight: 1 };
         Ok(Call {
             launch: launch.into(),
             buffers: (0..buffers).map(BufferId).collect(),
@@ -243,6 +251,7 @@ impl Call {
             geometry,
             bindings: bindings.chain([Binding::Bytes([0; 4][..].into())]).collect(),
             label: Some(names.join(" + ").as_str().into()),
+            weight: calls.len(),
         };
         Call::joined(&launch.into(), calls.iter().copied())
     }

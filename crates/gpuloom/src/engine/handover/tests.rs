@@ -1,7 +1,7 @@
 use super::*;
 use crate::backend::{Fence, GlShare, Memories, Visitor, opencl};
 use crate::data::Storage;
-use crate::engine::devices;
+use crate::engine::{Device, choose};
 use crate::plan::Command;
 use std::ops::Range;
 
@@ -83,8 +83,8 @@ impl Backend for Boaster {
     }
 }
 
-fn queues() -> (devices::Device, opencl::Queue, gl::Queue) {
-    let device = devices::choose(None).unwrap();
+fn queues() -> (Device, opencl::Queue, gl::Queue) {
+    let device = choose(None).unwrap();
     (
         device,
         opencl::Queue::new(device.opencl().unwrap()).unwrap(),

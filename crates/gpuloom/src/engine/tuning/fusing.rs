@@ -33,10 +33,7 @@ struct Fusion {
 /// What one run of a plan has settled, by the address of a launch. Its rounds differ only in
 /// their buffers, and the host has less than a microsecond for each launch.
 #[derive(Default)]
-pub(in crate::engine) struct Fused {
-    verdicts: FxHashMap<usize, Vec<Verdict>>,
-    pub(super) saved_commands: usize,
-}
+pub(in crate::engine) struct Fused(FxHashMap<usize, Vec<Verdict>>);
 
 struct Verdict {
     /// All the commands that it was drawn from.
@@ -65,7 +62,7 @@ impl Fusions {
             return (1, None);
         };
         let window = &commands[..calls(commands).take(Chain::MOST_LAUNCHES).count()];
-        let verdicts = fused.verdicts.entry(Arc::as_ptr(&first.launch).addr()).or_default();
+        let verdicts = fused.0.entry(Arc::as_ptr(&first.launch).addr()).or_default();
         let is_same = |verdict: &&Verdict| {
             verdict.window.len() == window.len()
                 && calls(&verdict.window).zip(calls(window)).all(|(a, b)| a.is_like(b))

@@ -95,7 +95,6 @@ impl Tuner {
                 && let (len @ 2.., call) =
                     self.fusions.fuse(rest, fused, &mut self.workshop, setting.toolchain)
             {
-                fused.saved_commands += if call.is_some() { len - 1 } else { 0 };
                 match call {
                     Some(call) => ready.push(Command::Launch(call)),
                     None => ready.extend_from_slice(&rest[..len]),
@@ -128,14 +127,7 @@ impl Tuner {
             mark_overlaps(&mut ready, |at| are_slow.binary_search(&at).is_ok());
         }
         let is_whole = is_loop && result.is_ok();
-        let result = result.and(run(&ready, is_whole));
-        // Positions count passes as they were written, for the progress of a run.
-        if let Some(saved) =
-            fused.map(|fused| std::mem::take(&mut fused.saved_commands)).filter(|&n| n > 0)
-        {
-            links.open().take(1).for_each(|link| _ = link.timeline.advance(saved));
-        }
-        result
+        result.and(run(&ready, is_whole))
     }
 
     fn site<'a>(sites: &'a mut FxHashMap<(usize, Geometry), Site>, call: &Call) -> &'a mut Site {
