@@ -223,6 +223,7 @@ pub(crate) struct Resources {
     contents: Vec<BufferId>,
     /// By buffer. Those of removed names stay until their slots are used again.
     buffers: Vec<Resource>,
+    holders: Vec<Slot>,
     vacant: Vec<Slot>,
     pub hazards: Hazards,
 }
@@ -253,7 +254,7 @@ impl Resources {
 
     /// The name that holds `buffer` now.
     pub fn name_of(&self, buffer: BufferId) -> &str {
-        self.slots().find(|&slot| self.buffer(slot) == buffer).map_or("", |slot| self.name(slot))
+        self.name(self.holders[buffer.0 as usize])
     }
 
     pub fn names(&self) -> impl Iterator<Item = &Name> {
@@ -274,6 +275,7 @@ impl Resources {
                 self.names.push(Name::default());
                 self.contents.push(BufferId(fresh));
                 self.buffers.push(resource.clone());
+                self.holders.push(Slot(fresh));
                 Slot(fresh)
             });
             self.names[slot.0 as usize] = name.into();
@@ -294,6 +296,8 @@ impl Resources {
 
     #[inline]
     pub fn swap(&mut self, a: Slot, b: Slot) {
+        let (in_a, in_b) = (self.buffer(a), self.buffer(b));
+        self.holders.swap(in_a.0 as usize, in_b.0 as usize);
         self.contents.swap(a.0 as usize, b.0 as usize);
     }
 }
