@@ -53,10 +53,10 @@ impl<'a> From<&'a DeviceArray> for AnyArray<'a> {
 }
 
 impl AnyArray<'_> {
-    pub(crate) fn shape(&self) -> &Shape {
+    pub(crate) fn strided(&self) -> &Strided {
         match self {
-            AnyArray::Host(view) => view.shape(),
-            AnyArray::Device(array) => array.shape(),
+            AnyArray::Host(view) => &view.strided,
+            AnyArray::Device(array) => &array.strided,
         }
     }
 }

@@ -7,7 +7,7 @@ use super::parameters;
 use super::random::random;
 use super::textures::{self, TextureSpec};
 use crate::data::files::{self, RowZero};
-use crate::data::{Array, DType, Layout, Scalar, Shape, Value};
+use crate::data::{Array, Conversion, DType, Layout, Scalar, Strided, Value};
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Faults, Result};
 use crate::plan::gl::Block;
@@ -194,29 +194,51 @@ fn spelt(fields: &Fields, keys: [&str; 3]) -> String {
     keys.map(|key| fields.get(key).map(Node::spelt).unwrap_or_default()).join(" ").trim().into()
 }
 
+/// In the resource's own type, so that no upload can refuse it.
 pub(super) fn read_file(
     name: &str,
     resource: &Resource,
     rows: RowZero,
     path: &Path,
 ) -> Result<Array> {
-    let array = files::read_like(path, &resource.shape, &resource.dtype, rows)?;
-    check_shape(name, resource, array.shape(), &format!("`{}`", path.display())).map(|()| array)
+    let (Resource { shape, dtype, .. }, file) = (resource, format!("`{}`", path.display()));
+    let array = files::read_like(path, shape, dtype, rows)?;
+    check_fit(name, resource, &array.strided, &file)?;
+    if array.dtype() == dtype {
+        return Ok(array);
+    }
+    let refuse = |why| {
+        let held = dtype.opencl_name();
+        Error::argument(format!("can't load `{name}` from {file}: it holds `{held}`, {why}"))
+    };
+    let layout = Layout::new(array.dtype(), array.shape(), dtype).map_err(refuse)?;
+    let mut converted = Array::zeros(shape.clone(), dtype.clone())?;
+    Conversion::new(&layout, &array.strided)
+        .to_device_threaded(array.as_bytes(), 0, converted.as_bytes_mut())
+        .map_err(refuse)?;
+    Ok(converted)
 }
 
-pub(super) fn check_shape(
+/// Refuses an array that would not fill `resource` element by element.
+pub(super) fn check_fit(
     name: &str,
     resource: &Resource,
-    given: &Shape,
+    given: &Strided,
     what: &str,
 ) -> Result<()> {
-    let expected = &resource.shape;
-    let differs =
-        || Error::argument(format!("`{name}` has shape {expected}, but {what} has shape {given}"));
+    let (Resource { shape: own, dtype, .. }, shape) = (resource, &given.shape);
     // One channel needs no axis of its own.
-    let fits = given == expected
-        || matches!(expected[..], [height, width, 1] if given[..] == [height, width]);
-    if fits { Ok(()) } else { Err(differs()) }
+    if shape != own && !matches!(own[..], [height, width, 1] if shape[..] == [height, width]) {
+        let differs = format!("`{name}` has shape {own}, but {what} has shape {shape}");
+        return Err(Error::argument(differs));
+    }
+    // Plain numbers would fill only the first of its structs.
+    match Layout::new(&given.dtype, shape, dtype) {
+        Ok(layout) if layout.device_bytes(shape) != resource.host_bytes() => Err(Error::argument(
+            format!("`{name}` holds `{}`, but {what} holds {}", dtype.opencl_name(), given.dtype),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The array that a list spells out, if it has an entry for every element.

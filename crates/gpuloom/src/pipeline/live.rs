@@ -36,13 +36,21 @@ impl Pipeline {
                 params.set(name, value.clone());
             }
         }
-        let fresh = self.adopt(new.clone(), params, self.options.size, Cause::Reload, faults)?;
-        new.description
-            .loops
-            .iter()
-            .zip(&old.description.loops)
-            .for_each(|(new, old)| new.set_done(old.done()));
+        let counts: Vec<_> = self.frame_loops().into_iter().map(Rounds::done).collect();
+        let fresh = self.adopt(new, params, self.options.size, Cause::Reload, faults)?;
+        self.frame_loops().into_iter().zip(counts).for_each(|(own, done)| own.set_done(done));
         self.set_up(&fresh)
+    }
+
+    /// Those of `setup` are left out, since it starts from round 0 whenever it runs.
+    fn frame_loops(&self) -> Vec<&Rounds> {
+        let mut loops = Vec::new();
+        Step::for_each(&self.steps.frame, &mut |step| {
+            if let Action::Repeat { rounds, .. } = &step.action {
+                loops.push(&**rounds);
+            }
+        });
+        loops
     }
 
     /// Runs `setup` for the sake of `fresh`, and then puts back what else it wrote.

@@ -24,6 +24,12 @@ impl Lowering<'_> {
         self.broken.iter().chain(&self.blueprint.description.broken).any(|broken| broken == name)
     }
 
+    fn is_declared(&self, name: &str) -> bool {
+        self.blueprint.resources.contains_key(name)
+            || self.params.get(name).is_some()
+            || self.is_broken(name)
+    }
+
     pub fn steps(&self, passes: &[PassSpec], faults: &mut Faults) -> Vec<Step> {
         let mut steps = Vec::with_capacity(passes.len());
         for pass in passes {
@@ -106,9 +112,7 @@ impl Lowering<'_> {
 
     pub fn operand(&self, node: &Node) -> Result<Operand> {
         Ok(match &node.json {
-            Json::Text(name)
-                if is_identifier(name) || !name.contains(|c| "+-*/%()".contains(c)) =>
-            {
+            Json::Text(name) if is_identifier(name) || self.is_declared(name) => {
                 Operand::Named(name.as_str().into())
             }
             Json::Text(_) => Operand::Value(Value::Int(integer(node, self.params)?)),

@@ -262,7 +262,7 @@ impl Pipeline {
     /// Overwrites a buffer or texture with an array of its shape, converting to its type.
     pub fn set<'a>(&mut self, name: &str, array: impl Into<AnyArray<'a>>) -> Result<()> {
         let (array, resources) = (array.into(), &self.engine.resources);
-        buffers::check_shape(name, &resources[resources.id(name)?], array.shape(), "the array")?;
+        buffers::check_fit(name, &resources[resources.id(name)?], array.strided(), "the array")?;
         self.engine.upload_any(name, array, 0)?;
         self.inputs.entry(name.into()).or_default();
         Ok(())

@@ -150,6 +150,60 @@ fn a_size_changes_only_before_the_first_frame() {
 }
 
 #[test]
+fn an_argument_is_a_declared_name_or_any_arithmetic() {
+    let json = r#"{parameters: {n: 12}, buffers: {"x-1": {type: "float", shape: 1}}, pipeline: [
+        {CL "add", global: 1, args: ["x-1", "n >> 1"]}, {CL "add", global: 1, args: ["x-1", "100"]}]}"#;
+    let mut pipeline = build(&folder(), json).unwrap();
+    pipeline.run(1).unwrap();
+    assert_eq!(read::<f32>(&mut pipeline, "x-1"), [106.0]);
+}
+
+#[test]
+fn contents_that_do_not_fit_change_nothing() {
+    let folder = folder();
+    let path = folder.path().join("p.json");
+    fs::write(folder.path().join("k.cl"), "typedef struct { int a, b; } Pair;\nkernel void k() {}")
+        .unwrap();
+    files::write(folder.path().join("wide.npy"), &[1, 300]).unwrap();
+    let json = r#"{buffers: {x: {type: "int", shape: 2}, pairs: {type: "Pair", shape: 2}},
+        setup: [{type: "compute_cl", program: "k.cl", global: 1}]}"#;
+    fs::write(&path, json).unwrap();
+    let mut pipeline = Pipeline::new(&path).unwrap();
+    pipeline.set("x", &[4, 5]).unwrap();
+    refused(pipeline.set("pairs", &[4, 5]), Argument, &["holds `Pair`", "holds int32"]);
+    fs::write(&path, json.replace(r#""int","#, r#""uchar", init: "wide.npy","#)).unwrap();
+    refused(pipeline.reload(), Faulty, &["wide.npy", "300", "p.json:1"]);
+    assert_eq!(read::<i32>(&mut pipeline, "x"), [4, 5]);
+}
+
+#[test]
+fn after_a_reload_only_the_frames_loops_count_on() {
+    let folder = folder();
+    let path = folder.path().join("p.json");
+    let describe = |logs: &[&str]| {
+        let buffer = |log| format!(r#"{log}: {{type: "float4", shape: 8}},"#);
+        let twice = |log| {
+            format!(
+                r#"{{type: "repeat", times: 2, passes: [{{type: "compute_cl", program: "k.cl",
+                    kernel: "clock", global: 1, args: {{log: "{log}"}}}}]}},"#
+            )
+        };
+        let buffers: String = logs.iter().map(buffer).collect();
+        let (setup, frame) = (logs[1..].iter().map(twice).collect::<String>(), twice(&logs[0]));
+        let json = format!("{{buffers: {{{buffers}}}, setup: [{setup}], pipeline: [{frame}]}}");
+        fs::write(&path, json).unwrap();
+    };
+    describe(&["frames", "old"]);
+    let mut pipeline = Pipeline::new(&path).unwrap();
+    pipeline.run(1).unwrap();
+    describe(&["frames", "new", "old"]);
+    pipeline.reload().and_then(|()| pipeline.run(1)).unwrap();
+    let mut steps = |log| Vec::from_iter(read::<[f32; 4]>(&mut pipeline, log).iter().map(|r| r[1]));
+    assert_eq!(steps("new")[..4], [0.0, 1.0, 0.0, 0.0]);
+    assert_eq!(steps("frames")[..4], [0.0, 1.0, 2.0, 3.0]);
+}
+
+#[test]
 fn every_fault_is_reported_at_once() {
     let json = r#"{
         paramters: {},
