@@ -125,6 +125,9 @@ def test_the_schema_takes_the_examples_and_knows_every_key(root, folder):
     for example in examples:
         jsonschema.validate(json5.loads(example.read_text()), schema)
 
+    step = {"type": "compute_cl", "program": "k.cl", "global": 1, "split": True}
+    jsonschema.validate({"pipeline": [step]}, schema)
+
     kinds = schema["definitions"]
     draw = {"type": "render", "vertex": "add.frag", "program": "add.frag", "output": "t"}
     wrappers = {

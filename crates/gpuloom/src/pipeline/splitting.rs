@@ -4,11 +4,13 @@
 use super::Pipeline;
 use crate::args::{Arg, Args, Given, InOutBuffer};
 use crate::cluster::Topic;
-use crate::data::Array;
+use crate::data::{Array, DType, Value};
 use crate::engine::{Watcher, check_for_interrupt, interrupted, is_particular};
-use crate::error::{Error, Result};
-use crate::plan::{Action, FRAMES_PER_SECOND, Moment, Operand, Rounds, Step, Venue, walk};
-use crate::source::Source;
+use crate::error::{Error, Faults, Result};
+use crate::plan::{
+    Action, FRAMES_PER_SECOND, Kernel, Moment, Operand, Rounds, Step, Typing, Venue, walk,
+};
+use crate::source::{Param, Source};
 use crate::split::{Split, SplitOptions, check_kernel};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -18,15 +20,30 @@ pub(super) type Lazy = Mutex<Option<Split>>;
 
 /// Refuses split passes that no `Split` would take, even where there is one device.
 pub(super) fn check(steps: &[Step]) -> Result<()> {
-    let mut result = Ok(());
+    let mut faults = Faults::default();
     Step::for_each(steps, &mut |step| {
-        if let (Venue::Host(_), Action::Launch { kernel, .. }, Ok(())) =
-            (&step.venue, &step.action, &result)
+        if let (Venue::Host(_), Action::Launch { kernel, operands, .. }) =
+            (&step.venue, &step.action)
         {
-            result = check_kernel(&kernel.signature);
+            let checked =
+                check_kernel(&kernel.signature).and_then(|()| check_buffers(kernel, operands));
+            faults.keep(checked.map_err(|error| step.blame(error)));
         }
     });
-    result
+    faults.finish()
+}
+
+fn check_buffers(kernel: &Kernel, operands: &[Operand]) -> Result<()> {
+    let params = operands.iter().zip(&kernel.signature.params);
+    let buffers = params.filter(|(_, param)| param.takes_buffer());
+    let uses: Vec<_> = buffers.map(|(given, param)| (given.name(param), param.may_write)).collect();
+    let is_twice = |name| uses.iter().filter(|other| other.0 == name).count() > 1;
+    match uses.iter().find(|&&(name, writes)| writes && is_twice(name)) {
+        Some((name, _)) => Err(Error::pipeline(format!(
+            "a split pass that may write `{name}` can't take it twice"
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl Pipeline {
@@ -65,67 +82,33 @@ impl Pipeline {
 
     fn run_split(&mut self, lazy: &Lazy, step: &Step, moment: Moment) -> Result<()> {
         let Action::Launch { kernel, grid, operands } = &step.action else { return Ok(()) };
-        let (options, params, mut lazy) = (&self.options, &kernel.signature.params, lazy.lock());
-        let slot = &mut *lazy;
-        let split = match slot {
+        let split = &mut *lazy.lock();
+        let split = match split {
             Some(split) => split,
-            None => {
-                let devices = options
-                    .device
-                    .iter()
-                    .filter(|_| is_particular(options.device.as_deref()))
-                    .cloned()
-                    .collect();
-                let options = SplitOptions {
-                    kernel: Some(&kernel.signature.name),
-                    devices,
-                    cluster: options.cluster.clone(),
-                    checked: options.checked,
-                };
-                slot.insert(Split::with(
-                    Source::from(&kernel.unit.text).options(&kernel.unit.flags),
-                    options,
-                )?)
-            }
+            None => split.insert(self.split_for(kernel)?),
         };
-        let names: Vec<_> =
-            operands.iter().zip(params).map(|(operand, param)| operand.name(param)).collect();
-        let mut arrays: Vec<Option<Array>> = Vec::new();
-        for (position, (name, param)) in names.iter().zip(params).enumerate() {
-            let is_twice = |other: usize| {
-                other != position && names[other] == *name && params[other].takes_buffer()
-            };
-            if param.takes_buffer() && param.may_write && (0..names.len()).any(is_twice) {
-                return Err(step.blame(Error::pipeline(format!(
-                    "a split pass that writes `{name}` can't take it twice"
-                ))));
-            }
-            arrays.push(param.takes_buffer().then(|| self.engine.download(name, 0)).transpose()?);
-        }
-        let cluster = self.options.cluster.clone();
+        let given = || operands.iter().zip(&kernel.signature.params);
+        let contents = |(operand, param): (&Operand, &Param)| {
+            param.takes_buffer().then(|| self.contents_for(operand.name(param), param)).transpose()
+        };
+        let mut arrays = given().map(contents).collect::<Result<Vec<_>>>()?;
         let mut args = Args::default();
-        for (((operand, param), name), array) in
-            operands.iter().zip(params).zip(&names).zip(&mut arrays)
-        {
+        for ((operand, param), array) in given().zip(&mut arrays) {
             args = args.next(match (array, operand) {
-                (Some(array), _) => match param.may_write && !param.is_const {
+                (Some(array), _) => match param.may_write {
                     true => InOutBuffer::new(array).into(),
                     false => Arg::from(&*array),
                 },
                 (None, Operand::Implicit | Operand::Named(_)) => {
-                    self.value_of(name, moment).map_err(|error| step.blame(error))?
+                    self.value_for(operand.name(param), param, moment)?.into()
                 }
                 (None, operand) => Arg(Given::Operand(operand.clone())),
             });
         }
         split.execute::<()>(grid.clone(), args).map_err(|error| step.blame(error))?;
-        let written = names
-            .iter()
-            .zip(arrays)
-            .zip(params)
-            .filter(|(_, param)| param.may_write && !param.is_const);
-        for (name, mut array) in written.filter_map(|((name, array), _)| Some((name, array?))) {
-            match &cluster {
+        for ((operand, param), array) in given().zip(arrays) {
+            let Some(mut array) = array.filter(|_| param.may_write) else { continue };
+            match &self.options.cluster {
                 Some(cluster) if cluster.rank() == 0 => {
                     cluster.broadcast(Topic::Split, array.as_bytes())?
                 }
@@ -134,20 +117,49 @@ impl Pipeline {
                 }
                 None => {}
             }
-            self.engine.upload(name, &(&array).into(), 0)?;
+            self.engine.upload(operand.name(param), &(&array).into(), 0)?;
         }
         Ok(())
     }
 
-    fn value_of(&self, name: &str, Moment { frame, step }: Moment) -> Result<Arg<'static>> {
-        let frame = frame.unwrap_or(0);
-        Ok(match (self.steps.values.get(name), name) {
-            (Some(value), _) => value.clone().into(),
-            (None, "iStep") => step.unwrap_or(frame).into(),
-            (None, "iFrame") => frame.into(),
-            (None, "iTime") => (frame as f64 / FRAMES_PER_SECOND).into(),
-            (None, "iTimeDelta") => (1.0 / FRAMES_PER_SECOND).into(),
-            (None, _) => return Err(Error::pipeline(format!("a split pass can't take `{name}`"))),
-        })
+    fn split_for(&self, kernel: &Kernel) -> Result<Split> {
+        let named = self.options.device.clone().filter(|device| is_particular(Some(device)));
+        let options = SplitOptions {
+            kernel: Some(&kernel.signature.name),
+            devices: Vec::from_iter(named),
+            cluster: self.options.cluster.clone(),
+            checked: self.options.checked,
+        };
+        Split::with(Source::from(&kernel.unit.text).options(&kernel.unit.flags), options)
+    }
+
+    /// A `Split` would convert a `void` buffer's bytes, so they come as the parameter's elements.
+    fn contents_for(&mut self, name: &str, param: &Param) -> Result<Array> {
+        let resource = &self.engine.resources[self.engine.resources.id(name)?];
+        let Some(element) = param.element().filter(|_| resource.typing == Typing::Untyped) else {
+            return self.download(name);
+        };
+        let count = resource.device_bytes() / element.size().max(1);
+        let mut array = match element {
+            DType::Vector(lane, _) => Array::zeros([count, element.size() / lane.size()], *lane),
+            _ => Array::zeros(count, element.for_host()),
+        }?;
+        self.engine.download_into(name, &mut (&mut array).into(), 0).map(|()| array)
+    }
+
+    fn value_for(&self, name: &str, param: &Param, moment: Moment) -> Result<Value> {
+        let (frame, view) = (moment.frame.unwrap_or(0), &self.engine.view);
+        let lanes = if let Some(DType::Vector(_, lanes)) = param.element() { *lanes } else { 1 };
+        let built_in = || view.value(name, view.size, lanes);
+        let found = match name {
+            "iStep" => Some(moment.step.unwrap_or(frame).into()),
+            "iFrame" => Some(frame.into()),
+            "iTime" => Some((frame as f64 / FRAMES_PER_SECOND).into()),
+            "iTimeDelta" => Some(FRAMES_PER_SECOND.recip().into()),
+            "iFrameRate" => Some(FRAMES_PER_SECOND.into()),
+            "iResolution" => built_in(),
+            _ => self.steps.values.get(name).cloned().or_else(built_in),
+        };
+        found.ok_or_else(|| Error::pipeline(format!("there is no value `{name}`")))
     }
 }
