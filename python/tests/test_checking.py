@@ -114,6 +114,9 @@ def test_numpy_reads_a_checkpoint_and_writes_a_reference(counter, tmp_path):
 
     np.savez_compressed(path, x=np.array([999.0]))
     assert counter().verify(path).resources["x"].max_abs == 0
+    with pytest.raises(loom.FileError, match="absent"):
+        p.verify(tmp_path / "absent.npz")
+    assert p.frame == 2
     with pytest.raises(loom.FileError, match=r"c\.npz`: it is not a checkpoint"):
         p.resume(path)
     np.savez(path, **{"<gpuloom>": np.frombuffer(b'{"version": 99}', "u1")})

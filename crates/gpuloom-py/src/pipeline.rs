@@ -277,12 +277,7 @@ impl Pipeline {
         let is_arrays =
             |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npz"));
         if let Some(path) = against.extract().ok().filter(is_arrays) {
-            return self
-                .0
-                .with(py, |pipeline| {
-                    pipeline.run(frames).and_then(|()| pipeline.verify(path, tolerance))
-                })
-                .map(Verification);
+            return self.0.with(py, |own| own.verify(path, frames, tolerance)).map(Verification);
         }
         let device = values::device(Some(against))?
             .ok_or_else(|| expected("a device or an .npz file", against))?;

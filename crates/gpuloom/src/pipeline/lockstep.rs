@@ -2,8 +2,8 @@
 
 use super::{Pipeline, PipelineOptions};
 use crate::data::files;
-use crate::engine::{Watcher, check_for_interrupt};
-use crate::error::{Error, ErrorKind, Result};
+use crate::engine::{Watcher, check_for_interrupt, interrupted};
+use crate::error::{Error, Result};
 use crate::plan::{Action, Driver, Homes, Moment, Params, Step};
 use crate::verify::{Comparison, Divergence, Tolerance, Verification, compare};
 use std::path::Path;
@@ -17,14 +17,21 @@ struct Pair<'a> {
 }
 
 impl Pipeline {
-    /// Compares its resources, as they are now, with the arrays of the same names in an `.npz` file.
+    /// Runs `frames` more frames, and compares its resources with the arrays of the same names in an
+    /// `.npz` file.
     pub fn verify(
         &mut self,
         arrays: impl AsRef<Path>,
+        frames: u64,
         tolerance: Tolerance,
     ) -> Result<Verification> {
-        let (subject, frames) = (self.device_name()?, self.frame());
+        tolerance.check()?;
         let (file, arrays) = (arrays.as_ref().display().to_string(), files::read_npz(arrays)?);
+        // Those in angle brackets are a checkpoint's own.
+        let mut names = arrays.keys().filter(|name| !name.starts_with('<'));
+        names.try_for_each(|name| self.buffer(name).map(drop))?;
+        self.run(frames)?;
+        let (subject, frames) = (self.device_name()?, self.frame());
         Verification::against_arrays(&subject, &file, frames, arrays, tolerance, &mut |name| {
             self.download(name)
         })
@@ -59,7 +66,7 @@ impl Pipeline {
         pair.is_setup = false;
         while divergence.is_none() && pair.frame - first < frames {
             if watcher((pair.frame - first) as f64 / frames as f64).is_break() {
-                return Err(Error::new(ErrorKind::Interrupted, "the run was interrupted"));
+                return Err(interrupted());
             }
             divergence = pair.frame()?;
             pair.frame += u64::from(divergence.is_none());
