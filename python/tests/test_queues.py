@@ -96,6 +96,15 @@ def test_events_order_queues_and_have_times(ws):
         ws.launch("twice", 64, queue=loom.Workspace().queue())
 
 
+def test_a_queue_waits_for_what_was_launched_before_a_recording(ws):
+    queue, ws["x"] = ws.queue(), np.zeros(64, np.float32)
+    slow = ws.launch("slow", 64, queue=queue, rounds=300_000)
+    with ws.record():
+        ws.launch("twice", 64, queue=queue)
+    queue.wait()
+    assert slow.done
+
+
 def test_the_example_runs(root, capsys):
     runpy.run_path(str(root / "examples/queues/two_then_one.py"))
     assert "C took" in capsys.readouterr().out

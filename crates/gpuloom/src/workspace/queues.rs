@@ -102,13 +102,13 @@ impl Workspace {
             homes.iter().any(|(name, home)| home.may_change && self.lanes.holder(name) == *lane)
                 && !latest.done().unwrap_or(true)
         };
-        let lane = lanes
-            .remove(if lanes.len() > 1 { lanes.iter().position(follows).unwrap_or(0) } else { 0 })
-            .0;
+        let place = if lanes.len() > 1 { lanes.iter().position(follows).unwrap_or(0) } else { 0 };
+        let (lane, earlier) = lanes.remove(place);
         after.iter().try_for_each(|event| self.lanes[lane].after(event))?;
         let event =
             self.perform_all(steps.map(|step| Step { venue: Venue::Lane(lane), ..step }), None)?;
-        lanes.push((lane, event.clone()));
+        // A launch that is only recorded leaves the earlier one to be waited for.
+        lanes.push((lane, if self.is_recording() { earlier } else { event.clone() }));
         *line.lanes.lock() = lanes;
         Ok(event)
     }
