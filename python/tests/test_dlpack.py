@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -33,6 +34,36 @@ def test_host_arrays_of_other_libraries(task, ws, wrap):
     task("gather").execute(12, [wrap(x), loom.InOutBuffer(wrap(x)), 12])
     ws["x"] = wrap(x)
     assert ws.download("x").ravel().tolist() == list(range(11, -1, -1))
+
+
+@pytest.mark.parametrize("wrap", [Foreign, OldForeign])
+def test_a_capsule_is_marked_as_used_and_its_array_is_let_go(ws, wrap):
+    x = np.ones(2)
+    foreign, alive = wrap(x), weakref.ref(x)
+    capsule = foreign.__dlpack__(**({"max_version": (1, 0)} if wrap is Foreign else {}))
+    foreign.__dlpack__ = lambda **_: capsule
+    ws["x"] = foreign
+    del x, foreign
+    assert '"used_dltensor' in repr(capsule) and alive() is None
+    assert ws.download("x").tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f2", ">i4", "u8", "f8", "c8"])
+@pytest.mark.parametrize("shape", [(), (2, 0), (2, 3, 4)])
+def test_numpy_reads_an_exported_copy_in_either_form(ws, dtype, shape):
+    x = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+    ws["x"], old = x, Foreign(np.zeros(1))
+    old.__dlpack__ = lambda **_: ws["x"].__dlpack__(dl_device=(1, 0))
+    copies = np.from_dlpack(ws["x"], device="cpu"), np.from_dlpack(old)
+    ws.close()
+    for copy in copies:
+        np.testing.assert_array_equal(copy, x.astype(x.dtype.newbyteorder("=")), strict=True)
+
+
+def test_structs_are_not_exported(ws):
+    ws["x"] = np.zeros(2, "f4, i4")
+    with pytest.raises(BufferError, match="`view`"):
+        np.from_dlpack(ws["x"], device="cpu")
 
 
 def test_a_read_only_array_is_not_written(task):

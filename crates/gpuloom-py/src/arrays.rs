@@ -17,7 +17,7 @@ use std::ops::Range;
 pub struct Borrowed<'py> {
     pub memory: Memory,
     pub is_writable: bool,
-    /// The array, or the capsule that its library lent.
+    /// The array, or a capsule with what its library lent.
     pub owner: Bound<'py, PyAny>,
 }
 

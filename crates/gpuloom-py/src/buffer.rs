@@ -1,17 +1,33 @@
 //! `Buffer`: a name in a workspace or a pipeline.
 
+use crate::dlpack::{self, Offer};
 use crate::errors::argument;
+use crate::guard::with_drivers;
 use crate::pipeline::Pipeline;
 use crate::workspace::Workspace;
-use crate::{arrays, dlpack, dtypes};
-use gpuloom::{DType, DeviceArray, Sharing};
+use crate::{arrays, dtypes};
+use gpuloom::{Array, DType, DeviceArray, Sharing};
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::PyTuple;
 
 pub enum Home {
     Workspace(Py<Workspace>),
     Pipeline(Py<Pipeline>),
+}
+
+impl Home {
+    fn with<R: Send>(
+        &self,
+        py: Python<'_>,
+        in_workspace: impl FnOnce(&mut gpuloom::Workspace) -> gpuloom::Result<R> + Send,
+        in_pipeline: impl FnOnce(&mut gpuloom::Pipeline) -> gpuloom::Result<R> + Send,
+    ) -> PyResult<R> {
+        match self {
+            Home::Workspace(home) => home.get().0.with(py, in_workspace),
+            Home::Pipeline(home) => home.get().0.with(py, in_pipeline),
+        }
+    }
 }
 
 /// A named buffer on the device. It follows its name, through swaps and replacements.
@@ -35,37 +51,37 @@ impl Buffer {
     }
 
     pub fn describe(&self, py: Python<'_>) -> PyResult<gpuloom::Buffer> {
-        match (&self.home, &self.view) {
-            (Home::Workspace(home), None) => home.get().0.with(py, |ws| ws.buffer(&self.name)),
-            (Home::Workspace(home), Some(view)) => {
-                home.get().0.with(py, |ws| ws.view(&self.name, view.clone()))
-            }
-            (Home::Pipeline(home), None) => {
-                home.get().0.with(py, |pipeline| pipeline.buffer(&self.name))
-            }
-            (Home::Pipeline(_), Some(_)) => {
-                Err(argument("a pipeline's buffers have the types that it declares"))
-            }
+        self.home.with(py, |ws| self.find(ws), |pipeline| pipeline.buffer(&self.name))
+    }
+
+    fn find(&self, workspace: &gpuloom::Workspace) -> gpuloom::Result<gpuloom::Buffer> {
+        match &self.view {
+            Some(view) => workspace.view(&self.name, view.clone()),
+            None => workspace.buffer(&self.name),
         }
     }
 
     pub fn share(&self, py: Python<'_>, sharing: Sharing) -> PyResult<DeviceArray> {
-        let buffer = self.describe(py)?;
-        match &self.home {
-            Home::Workspace(home) => home.get().0.with(py, |ws| ws.share(&buffer, sharing)),
-            Home::Pipeline(home) => {
-                home.get().0.with(py, |pipeline| pipeline.share(&self.name, sharing))
-            }
-        }
+        self.home.with(
+            py,
+            |ws| ws.share(&self.find(ws)?, sharing),
+            |p| p.share(&self.name, sharing),
+        )
     }
 
-    fn download<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let buffer = self.describe(py)?;
-        let array = match &self.home {
-            Home::Workspace(home) => home.get().0.with(py, |ws| ws.read(&buffer)),
-            Home::Pipeline(home) => home.get().0.with(py, |pipeline| pipeline.download(&self.name)),
-        };
-        arrays::to_numpy(py, array?)
+    fn download(&self, py: Python<'_>) -> PyResult<Array> {
+        self.home.with(py, |ws| ws.read(&self.find(ws)?), |p| p.download(&self.name))
+    }
+
+    /// A copy on its CUDA device, which outlives the workspace that makes it.
+    fn duplicate(&self, py: Python<'_>) -> PyResult<DeviceArray> {
+        let device = self.home.with(py, |ws| ws.device(), |pipeline| pipeline.device())?;
+        let original = self.share(py, Sharing::Brief)?;
+        with_drivers(py, || {
+            let mut maker = gpuloom::Workspace::on(&*format!("cuda:{}", device.index))?;
+            maker.set(&self.name, &original)?;
+            maker.share(&maker.buffer(&self.name)?, Sharing::Lasting)
+        })
     }
 }
 
@@ -91,10 +107,10 @@ impl Buffer {
 
     /// The same bytes on the device, taken as another dtype. The last axis adapts.
     fn view(&self, py: Python<'_>, dtype: &Bound<'_, PyAny>) -> PyResult<Buffer> {
-        let home = match &self.home {
-            Home::Workspace(home) => Home::Workspace(home.clone_ref(py)),
-            Home::Pipeline(home) => Home::Pipeline(home.clone_ref(py)),
+        let Home::Workspace(home) = &self.home else {
+            return Err(argument("a pipeline's buffers have the types that it declares"));
         };
+        let home = Home::Workspace(home.clone_ref(py));
         Buffer::new(py, home, &self.name, Some(dtypes::from_object(dtype)?))
     }
 
@@ -116,14 +132,12 @@ impl Buffer {
         if copy == Some(false) {
             return Err(PyValueError::new_err("a buffer reaches the host only as a copy"));
         }
-        py.import("numpy")?.call_method1("asarray", (self.download(py)?, dtype))
+        let array = arrays::to_numpy(py, self.download(py)?)?;
+        py.import("numpy")?.call_method1("asarray", (array, dtype))
     }
 
     fn __dlpack_device__(&self, py: Python<'_>) -> PyResult<(i32, i32)> {
-        let ordinal = match &self.home {
-            Home::Workspace(home) => home.get().0.with(py, |ws| Ok(ws.cuda_ordinal())),
-            Home::Pipeline(home) => home.get().0.with(py, |pipeline| Ok(pipeline.cuda_ordinal())),
-        };
+        let ordinal = self.home.with(py, |ws| Ok(ws.cuda_ordinal()), |p| Ok(p.cuda_ordinal()));
         Ok(ordinal?.map_or((dlpack::CPU, 0), |ordinal| (dlpack::CUDA, ordinal)))
     }
 
@@ -138,26 +152,21 @@ impl Buffer {
     ) -> PyResult<Bound<'py, PyAny>> {
         // Sharing waits for all queued work, which orders it before any stream.
         let _ = stream;
-        let (own, is_versioned) =
-            (self.__dlpack_device__(py)?, max_version.is_some_and(|version| version.0 >= 1));
-        match (dl_device.unwrap_or(own), copy) {
-            ((dlpack::CPU, _), None | Some(true)) => {
-                let (array, keywords) = (self.download(py)?, PyDict::new(py));
-                // NumPy has had versioned capsules since 2.1, which also brought `unstack`.
-                if is_versioned && py.import("numpy")?.hasattr("unstack")? {
-                    // Writes to a copy that nobody asked for would be lost.
-                    array.getattr("flags")?.setattr("writeable", copy.is_some())?;
-                    keywords.set_item("max_version", max_version)?;
-                }
-                array.call_method("__dlpack__", (), Some(&keywords)).inspect(dlpack::mark_as_copied)
+        let own = self.__dlpack_device__(py)?;
+        let offer = match (dl_device.unwrap_or(own), copy) {
+            ((dlpack::CPU, _), Some(false)) => {
+                return Err(PyBufferError::new_err("a buffer reaches the host only as a copy"));
             }
-            (wanted @ (dlpack::CUDA, _), None | Some(false)) if wanted == own => {
-                dlpack::export(py, self.share(py, Sharing::Lasting)?, is_versioned)
+            ((dlpack::CPU, _), _) => Offer::of_host(self.download(py)?, copy.is_some()),
+            (other, _) if other != own => {
+                return Err(PyBufferError::new_err(
+                    "a buffer goes to no other device but the host",
+                ));
             }
-            _ => Err(PyBufferError::new_err(
-                "a buffer is shared on its own CUDA device, or copied to the host",
-            )),
-        }
+            (_, Some(true)) => Offer::of_cuda(self.duplicate(py)?, true)?,
+            _ => Offer::of_cuda(self.share(py, Sharing::Lasting)?, false)?,
+        };
+        offer.export(py, max_version.is_some_and(|version| version.0 >= 1))
     }
 
     fn __repr__(&self, py: Python<'_>) -> String {

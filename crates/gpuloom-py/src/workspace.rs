@@ -5,13 +5,11 @@ use crate::buffer::{Buffer, Home};
 use crate::closable::Closable;
 use crate::errors::{OrRaise, about, argument, expected};
 use crate::guard::{Guarded, Owner, Unforkable};
-use crate::loops::Queue;
-use crate::loops::{Event, Loop, Recorder};
+use crate::loops::{Event, Loop, Queue, Recorder};
 use crate::sources::{self, Program};
 use crate::timing::Trace;
 use crate::{arguments, dtypes, python_type, values};
-use gpuloom::{Arg, Args};
-use gpuloom::{Placement, QueueOptions};
+use gpuloom::{Arg, Args, Placement, QueueOptions};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyList, PyString};
 
