@@ -7,8 +7,8 @@ use gpuloom::{Pipeline, Result, Space, Workspace};
 pub fn check(input: Input) -> Result<()> {
     if input.is_source() {
         Workspace::on(input.device.as_deref())?.load(input.as_source()?)?;
-    } else if input.is_shader() {
-        gpuloom::check_shader(&input.as_source()?, input.shader_stage(), input.device.as_deref())?;
+    } else if let Some(stage) = input.stage() {
+        gpuloom::check_shader(&input.as_source()?, stage, input.device.as_deref())?;
     } else {
         input.pipeline()?;
     }
@@ -43,23 +43,19 @@ pub fn explain(input: Input) -> Result<()> {
 }
 
 pub fn expand(input: Input) -> Result<()> {
+    let device = input.device.as_deref();
     if input.is_source() {
-        print(&Workspace::on(input.device.as_deref())?.expand(input.as_source()?)?);
-        return Ok(());
-    } else if input.is_shader() {
-        print(&gpuloom::expand_shader(
-            &input.as_source()?,
-            input.shader_stage(),
-            input.device.as_deref(),
-        )?);
-        return Ok(());
-    }
-    let programs = Pipeline::expand(&input.file, input.pipeline_options()?)?;
-    for (name, text) in &programs {
-        if programs.len() > 1 {
-            print(&format!("// ---- {} ----\n", name.escape_debug()));
+        print(&Workspace::on(device)?.expand(input.as_source()?)?);
+    } else if let Some(stage) = input.stage() {
+        print(&gpuloom::expand_shader(&input.as_source()?, stage, device)?);
+    } else {
+        let programs = Pipeline::expand(&input.file, input.pipeline_options()?)?;
+        for (name, text) in &programs {
+            if programs.len() > 1 {
+                print(&format!("// ---- {} ----\n", name.escape_debug()));
+            }
+            print(text);
         }
-        print(text);
     }
     Ok(())
 }

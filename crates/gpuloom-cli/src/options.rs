@@ -1,8 +1,9 @@
 //! The command line.
 
+use crate::refuse;
 use clap::{Args, Parser, Subcommand};
 use gpuloom::{
-    Error, ErrorKind, Library, Pipeline, PipelineOptions, PipelineSource, Result, Snippet, Source,
+    Error, Library, Pipeline, PipelineOptions, PipelineSource, Result, Snippet, Source,
     SourceOptions, Stage, Tolerance, Value,
 };
 use serde_json::{Map, json};
@@ -85,8 +86,8 @@ pub struct Input {
 #[command(next_help_heading = "For a source file")]
 pub struct SourceFlags {
     /// Add a #define
-    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
-    defines: Vec<String>,
+    #[arg(short = 'D', value_name = "NAME[=VALUE]", value_parser = define)]
+    defines: Vec<(String, String)>,
     /// Fill the marker //<<<NAME with a block of the library, or with the text itself
     #[arg(long = "macro", value_name = "NAME=TEXT", value_parser = named::<String>)]
     macros: Vec<(String, String)>,
@@ -207,6 +208,10 @@ fn named<T: FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), 
     Ok((name.into(), value.parse().map_err(|why: T::Err| why.to_string())?))
 }
 
+fn define(text: &str) -> Result<(String, String), String> {
+    named(text).or(Ok((text.into(), "1".into())))
+}
+
 fn frames(text: &str) -> Result<NonZeroU64, &'static str> {
     text.parse().map_err(|_| "expected 1 or more frames")
 }
@@ -221,10 +226,7 @@ fn size(text: &str) -> Result<[usize; 2], &'static str> {
 
 /// The error for flags that a pipeline states for itself.
 pub fn only_for_sources(flags: &str) -> Error {
-    Error::new(
-        ErrorKind::Argument,
-        format!("{flags} are for a source file; a pipeline gives them in its passes"),
-    )
+    refuse(format!("{flags} are for a source file; a pipeline gives them in its passes"))
 }
 
 impl Input {
@@ -237,52 +239,66 @@ impl Input {
         self.has_extension(&["cl", "ocl", "clc", "c", "h", "clh"])
     }
 
-    pub fn is_shader(&self) -> bool {
-        self.has_extension(&["frag", "glsl", "glslf", "fs"])
-            || self.shader_stage() != Stage::Fragment
+    /// `None` if it is no shader.
+    pub fn stage(&self) -> Option<Stage> {
+        let stages: [(&[&str], _); 6] = [
+            (&["frag", "glsl", "glslf", "fs"], Stage::Fragment),
+            (&["vert", "glslv", "vs"], Stage::Vertex),
+            (&["tesc"], Stage::TessControl),
+            (&["tese"], Stage::TessEvaluation),
+            (&["geom"], Stage::Geometry),
+            (&["comp"], Stage::Compute),
+        ];
+        stages.into_iter().find(|stage| self.has_extension(stage.0)).map(|stage| stage.1)
     }
 
-    pub fn shader_stage(&self) -> Stage {
-        match () {
-            () if self.has_extension(&["vert", "glslv", "vs"]) => Stage::Vertex,
-            () if self.has_extension(&["tesc"]) => Stage::TessControl,
-            () if self.has_extension(&["tese"]) => Stage::TessEvaluation,
-            () if self.has_extension(&["geom"]) => Stage::Geometry,
-            () if self.has_extension(&["comp"]) => Stage::Compute,
-            () => Stage::Fragment,
-        }
-    }
-
-    /// A fragment shader alone is a pipeline that draws it to `screen`, with `--set`'s parameters
-    /// and `--load`'s textures.
     pub fn pipeline(&self) -> Result<Pipeline> {
-        let options = self.pipeline_options()?;
-        if !self.is_shader() {
-            return Pipeline::with(&self.file, options);
+        let (options, file) = (self.pipeline_options()?, self.file.display());
+        match self.stage() {
+            None => Pipeline::with(&self.file, options),
+            Some(Stage::Fragment) => {
+                Pipeline::with(self.drawing(), PipelineOptions { load: <_>::default(), ..options })
+            }
+            Some(_) => {
+                Err(refuse(format!("`{file}` is no fragment shader, so it can't run alone"))
+                    .help("name it in a pipeline's pass; `check` and `expand` take it as it is"))
+            }
         }
+    }
+
+    /// The pipeline that draws a fragment shader to `screen`, with `--set`'s parameters and
+    /// `--load`'s textures.
+    fn drawing(&self) -> PipelineSource {
         let path =
             |path: &Path| std::path::absolute(path).unwrap_or_default().display().to_string();
         let parameters: Map<_, _> =
             self.set.iter().map(|(name, _)| (name.clone(), json!(0))).collect();
-        let mut textures: Map<_, _> = self
+        let textures: Map<_, _> = self
             .load
             .iter()
             .map(|(name, file)| (name.clone(), json!({"init": path(file)})))
             .collect();
-        textures.entry("screen").or_insert(json!({}));
-        let name = self.file.file_name().unwrap_or_default().display().to_string();
-        let json =
-            json!({"parameters": parameters, "textures": textures, "pipeline": [[name, "screen"]]});
-        let source = PipelineSource::Text {
-            json: format!("{json:#}"),
-            base_dir: self.file.parent().unwrap_or(&self.file).into(),
-        };
-        Pipeline::with(source, PipelineOptions { load: <_>::default(), ..options })
+        let flags = &self.source;
+        let [defines, macros, functions] = [&flags.defines, &flags.macros, &flags.functions]
+            .map(|all| Map::from_iter(all.iter().map(|(name, text)| (name.clone(), json!(text)))));
+        let pass = json!({
+            "type": "render",
+            "program": self.file.file_name().unwrap_or_default().display().to_string(),
+            "output": "screen",
+            "defines": defines,
+            "macros": macros,
+            "functions": functions,
+            "library": flags.library.as_deref().map(path),
+        });
+        let json = json!({"parameters": parameters, "textures": textures, "pipeline": [pass]});
+        let base_dir = self.file.parent().unwrap_or(&self.file).into();
+        PipelineSource::Text { json: format!("{json:#}"), base_dir }
     }
 
     pub fn pipeline_options(&self) -> Result<PipelineOptions> {
         let SourceFlags { defines, macros, functions, library } = &self.source;
-        if !(defines.is_empty() && macros.is_empty() && functions.is_empty() && library.is_none()) {
+        let has_flags = defines.len() + macros.len() + functions.len() > 0 || library.is_some();
+        if has_flags && self.stage().is_none() {
             return Err(only_for_sources("-D, --macro, --function and --library"));
         }
         let mut options = PipelineOptions {
@@ -305,10 +321,7 @@ impl Input {
         let library = flags.library.as_deref().map(Library::new).transpose()?.unwrap_or_default();
         let fill =
             |(name, text): &(String, String)| Ok((name.clone(), library.block_or_text(text)?));
-        let define = |define: &String| {
-            let (name, value) = define.split_once('=').unwrap_or((define, "1"));
-            (name.to_string(), Snippet::from(value))
-        };
+        let define = |(name, value): &(String, String)| (name.clone(), Snippet::from(&**value));
         Ok(Source::from(&*self.file).with(SourceOptions {
             macros: flags.macros.iter().map(fill).collect::<Result<_>>()?,
             functions: flags.functions.iter().map(fill).collect::<Result<_>>()?,

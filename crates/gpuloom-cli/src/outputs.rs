@@ -5,7 +5,8 @@ use crate::options::Saves;
 use crate::{interrupt, refuse};
 use gpuloom::files::{self, Recorder};
 use gpuloom::{Error, ErrorKind, Result};
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{PathBuf, absolute};
 
 pub struct Outputs {
     /// Those that get every frame.
@@ -21,10 +22,10 @@ impl Outputs {
     pub fn open(job: &mut dyn Job, saves: &Saves) -> Result<Outputs> {
         let Saves { save, stats, trace, checkpoint, .. } = saves;
         let others = || [stats, trace, checkpoint].into_iter().flatten();
-        let paths: Vec<_> = save.iter().map(|save| &save.1).chain(others()).collect();
-        if let Some((_, twice)) =
-            paths.iter().enumerate().find(|(index, path)| paths[..*index].contains(path))
-        {
+        let (mut paths, mut seen) =
+            (save.iter().map(|save| &save.1).chain(others()), HashSet::new());
+        let is_repeat = |path: &&PathBuf| !seen.insert(absolute(path).unwrap_or(path.into()));
+        if let Some(twice) = paths.find(is_repeat) {
             return Err(refuse(format!("`{}` would be written twice", twice.display())));
         }
         others().try_for_each(files::check_creatable)?;

@@ -38,12 +38,11 @@ pub fn advance(job: &mut dyn Job, outputs: &mut Outputs, total: Option<u64>) -> 
     let (frames, mut progress) = (frames_left(job, total.unwrap_or(1))?, Progress::new());
     if outputs.recorders.is_empty() || frames == 0 {
         job.run(frames, &mut |done| progress.show(done))?;
+        return job.finish().map(drop);
     }
-    for frame in 0..if outputs.recorders.is_empty() { 0 } else { frames } {
-        let (before, ran) = (
-            job.frame(),
-            job.run(1, &mut |done| progress.show((frame as f64 + done) / frames as f64)),
-        );
+    for frame in 0..frames {
+        let before = job.frame();
+        let ran = job.run(1, &mut |done| progress.show((frame as f64 + done) / frames as f64));
         // An interrupted frame may have ended all the same.
         if job.frame() > before
             && ran.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Interrupted)

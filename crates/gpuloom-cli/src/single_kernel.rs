@@ -36,7 +36,7 @@ impl SingleKernel {
             };
             lengths.push(match array.shape()[..] {
                 [count] => Some(count / lanes),
-                [count, row] if row.next_power_of_two() == lanes.next_power_of_two() => Some(count),
+                [count, row] if row == lanes || (lanes, row) == (3, 4) => Some(count),
                 _ => None,
             });
             workspace.set(name, &array)?;

@@ -149,3 +149,9 @@ fn host_memory_stays_flat_over_a_million_steps() {
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(pages[3] - pages[1] < 1000, "{pages:?}");
 }
+
+#[test]
+fn two_outputs_can_not_share_a_file() {
+    let line = "run count.json --save x=x.npy --stats ./x.npy";
+    Folder::with(&COUNT).fail(line, 1, &["would be written twice"]);
+}

@@ -119,6 +119,11 @@ fn a_fragment_shader_runs_alone() {
     folder.run("check a.frag");
     assert!(folder.run("expand a.frag").contains("uniform vec3 iResolution;"));
     folder.fail("check bad.vert", 1, &["bad.vert:2"]);
+    folder.fail("run bad.vert", 1, &["can't run alone"]);
+    folder.write("b.frag", "out vec4 c; void main() { c = vec4(A, B, 0, 0);\n//<<<MORE\n}");
+    folder.write("blocks.glsl", "//>>>BLUE\nc.b = 3.0;");
+    folder.run("run b.frag --size 1x1 -DA -DB=2 --library blocks.glsl --macro MORE=BLUE --save screen=b.npy");
+    assert_eq!(folder.ints("b.npy"), [1, 2, 3, 0]);
     folder.fail("run a.frag --size 5", 2, &["1280x720"]);
 }
 
