@@ -120,7 +120,7 @@ def to_json(description: dict[str, Any]) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        if hasattr(value, "tolist"):
+        if hasattr(value, "tolist") and not isinstance(value, type):
             if math.prod(max(length, 1) for length in value.shape) > 1 << 20:
                 raise TypeError("an array this large belongs in `pipeline[name] = array`")
             return value.tolist()
