@@ -163,14 +163,16 @@ def test_a_split_pass_is_the_same_pass(tmp_path):
 def test_a_split_pass_takes_whatever_the_same_pass_does(tmp_path, script, monkeypatch):
     (tmp_path / "k.cl").write_text("""
         kernel void f(global float3 *raw, global const float *cast, global float4 *seen,
-                      float2 iResolution, float iFrameRate, float4 iMouse) {
+                      global void *padded, float2 iResolution, float iFrameRate, float4 iMouse) {
             int i = get_global_id(0);
             raw[i] += (float3)(i, 1, 2);
             ((global float *)cast)[i] += raw[i].x;
             seen[i] = (float4)(iResolution, iFrameRate, iMouse.w);
+            ((global float3 *)padded)[i] += (float3)(1, 2, i);
         }""")
     step = {"type": "compute_cl", "program": "k.cl", "global": 999, "split": True}
     kinds = {"raw": ("void", 16 * 999), "cast": ("float", 999), "seen": ("float4", 999)}
+    kinds["padded"] = ("float3", 999)
     buffers = {name: {"type": kind, "shape": shape} for name, (kind, shape) in kinds.items()}
     description = {"size": [7, 5], "buffers": buffers, "pipeline": [step]}
     monkeypatch.setenv("POCL_DEVICES", "pthread basic")
@@ -181,6 +183,7 @@ def test_a_split_pass_takes_whatever_the_same_pass_does(tmp_path, script, monkey
         rows = p.download("raw").view("f4").reshape(999, 4)[:, :3]
         assert rows.tolist() == [[2 * i, 2, 4] for i in range(999)]
         assert p.download("cast").tolist() == [3 * i for i in range(999)]
+        assert p.download("padded").tolist() == [[2, 4, 2 * i] for i in range(999)]
         assert (p.download("seen") == [7, 5, 60, 0]).all()
     """)
     step["args"] = {"raw": "seen"}

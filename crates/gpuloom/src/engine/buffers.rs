@@ -172,6 +172,14 @@ impl Engine {
             .map_err(|error| blame(error, refuse))
     }
 
+    /// Overwrites a whole buffer with bytes in the device's form.
+    pub fn upload_bytes(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        let send = |link: &Link, target: &Memory, _| {
+            link.upload(&bytes.into(), &Layout::own(&DType::BYTE), target, 0)
+        };
+        self.overwrite(self.resources.id(name)?, 0..bytes.len(), true, false, &send)
+    }
+
     /// Has `send` write a range of a buffer; `is_whole` if it leaves none of the buffer as it was. What
     /// `can_refuse` goes to a draft of that range first, and `send` is told so.
     pub(super) fn overwrite(

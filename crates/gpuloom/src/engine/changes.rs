@@ -177,11 +177,7 @@ impl Engine {
 
     /// The reverse of [`Self::read_carried`].
     pub fn write_carried(&mut self, array: &Carried, block: &HostBlock) -> Result<()> {
-        let bytes = ArrayView::from(&block.storage[..array.bytes()]);
-        let send = |link: &super::Link, target: &_, _| {
-            link.upload(&bytes, &Layout::own(&DType::BYTE), target, 0)
-        };
-        self.overwrite(self.resources.id(array.name)?, 0..array.bytes(), true, false, &send)
+        self.upload_bytes(array.name, &block.storage[..array.bytes()])
     }
 
     /// An output that [`Self::carry`] made, as the device has it.

@@ -18,8 +18,11 @@ impl Engine {
     /// The plan for `steps`, and the driver that it runs on. No buffer changes.
     pub fn bind(&mut self, steps: &[Step], params: &Params) -> Result<(Plan, Driver)> {
         let driver = self.load_kernels(steps)?;
-        let scope = Scope { resources: &self.resources, params, view: &self.view, driver };
-        Ok((plan::bind(steps, scope)?, driver))
+        Ok((plan::bind(steps, Scope { driver, ..self.scope(params) })?, driver))
+    }
+
+    pub fn scope<'a>(&'a self, params: &'a Params) -> Scope<'a> {
+        Scope { resources: &self.resources, params, view: &self.view, driver: self.driver() }
     }
 
     /// Finds the faults in `steps`, with other buffers than the engine's if those are given.
@@ -31,7 +34,7 @@ impl Engine {
     ) -> Result<()> {
         let driver = self.load_kernels(steps)?;
         let resources = buffers.unwrap_or(&self.resources);
-        plan::bind(steps, Scope { resources, params, view: &self.view, driver }).map(drop)
+        plan::bind(steps, Scope { resources, driver, ..self.scope(params) }).map(drop)
     }
 
     /// Chooses the driver for `steps`, and makes sure that their kernels are in it.

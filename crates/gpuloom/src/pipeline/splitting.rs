@@ -7,10 +7,8 @@ use crate::cluster::Topic;
 use crate::data::{Array, DType, Value};
 use crate::engine::{Watcher, check_for_interrupt, interrupted, is_particular};
 use crate::error::{Error, Faults, Result};
-use crate::plan::{
-    Action, FRAMES_PER_SECOND, Kernel, Moment, Operand, Rounds, Step, Typing, Venue, walk,
-};
-use crate::source::{Param, Source};
+use crate::plan::{Action, Kernel, Moment, Operand, Rounds, Step, Typing, Venue, walk};
+use crate::source::{Param, ParamKind, Source};
 use crate::split::{Split, SplitOptions, check_kernel};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -117,7 +115,12 @@ impl Pipeline {
                 }
                 None => {}
             }
-            self.engine.upload(operand.name(param), &(&array).into(), 0)?;
+            match param.kind {
+                ParamKind::Pointer(None) => {
+                    self.engine.upload_bytes(operand.name(param), array.as_bytes())
+                }
+                _ => self.engine.upload(operand.name(param), &(&array).into(), 0),
+            }?;
         }
         Ok(())
     }
@@ -133,8 +136,12 @@ impl Pipeline {
         Split::with(Source::from(&kernel.unit.text).options(&kernel.unit.flags), options)
     }
 
-    /// A `Split` would convert a `void` buffer's bytes, so they come as the parameter's elements.
+    /// A `void` pointer sees the device's bytes, padding and all. A `Split` would convert a `void`
+    /// buffer's bytes, so they come as the parameter's elements.
     fn contents_for(&mut self, name: &str, param: &Param) -> Result<Array> {
+        if let ParamKind::Pointer(None) = param.kind {
+            return self.engine.download_view(name, &DType::BYTE);
+        }
         let resource = &self.engine.resources[self.engine.resources.id(name)?];
         let Some(element) = param.element().filter(|_| resource.typing == Typing::Untyped) else {
             return self.download(name);
@@ -148,18 +155,8 @@ impl Pipeline {
     }
 
     fn value_for(&self, name: &str, param: &Param, moment: Moment) -> Result<Value> {
-        let (frame, view) = (moment.frame.unwrap_or(0), &self.engine.view);
-        let lanes = if let Some(DType::Vector(_, lanes)) = param.element() { *lanes } else { 1 };
-        let built_in = || view.value(name, view.size, lanes);
-        let found = match name {
-            "iStep" => Some(moment.step.unwrap_or(frame).into()),
-            "iFrame" => Some(frame.into()),
-            "iTime" => Some((frame as f64 / FRAMES_PER_SECOND).into()),
-            "iTimeDelta" => Some(FRAMES_PER_SECOND.recip().into()),
-            "iFrameRate" => Some(FRAMES_PER_SECOND.into()),
-            "iResolution" => built_in(),
-            _ => self.steps.values.get(name).cloned().or_else(built_in),
-        };
+        let scope = self.engine.scope(&self.steps.values);
+        let found = param.element().and_then(|dtype| scope.argument_at(name, moment, dtype));
         found.ok_or_else(|| Error::pipeline(format!("there is no value `{name}`")))
     }
 }

@@ -1,21 +1,19 @@
 //! Checks steps against the buffers and values that they name, and resolves them into a plan.
 
-use super::command::{Binding, Counter, Launch};
-use super::gl::{Shade, TextureFormat, View};
+use super::command::{Binding, Launch};
+use super::gl::{Shade, TextureFormat};
 use super::reach::{Candidates, Reach};
+use super::scope::{Found, Nesting, Scope};
 use super::typing::{Typist, image_place, refusal};
 use super::{
-    Action, BufferId, Driver, Geometry, Grid, Homes, Kernel, Name, Operand, Params, Place,
-    Resource, Resources, Rounds, Slot, Step, Wrap,
+    Action, BufferId, Driver, Geometry, Grid, Homes, Kernel, Name, Operand, Place, Resource,
+    Rounds, Slot, Step, Wrap,
 };
 use crate::data::{Bytes, DType, Mismatch, Value};
 use crate::error::{Error, Faults, Result, nearest, quoted_list};
 use crate::source::{Param, ParamKind};
 use smallvec::SmallVec;
-use std::borrow::Cow;
 use std::sync::Arc;
-
-pub(crate) const FRAMES_PER_SECOND: f64 = 60.0;
 
 /// Steps that are ready to run, once the engine has done what the other fields ask.
 pub(crate) struct Plan {
@@ -34,16 +32,6 @@ pub(super) enum Pass {
     Fill { driver: Driver, slot: Slot, value: Value },
     Repeat { times: u64, rounds: Arc<Rounds>, body: Vec<Pass> },
     Every { frames: u64, body: Vec<Pass> },
-}
-
-/// What the names in steps refer to.
-#[derive(Clone, Copy)]
-pub(crate) struct Scope<'a> {
-    pub resources: &'a Resources,
-    pub params: &'a Params,
-    pub view: &'a View,
-    /// The one for kernels.
-    pub driver: Driver,
 }
 
 /// The driver for `steps`, and the kernel that keeps them off `preferred`, if one does. A loop
@@ -88,18 +76,6 @@ pub(super) struct Binder<'a> {
     /// launches, including later ones.
     untyped_steps: Vec<(&'a Step, Candidates, Candidates)>,
     faults: Faults,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Nesting {
-    in_loop: bool,
-    in_frame: bool,
-}
-
-/// What a value's name stands for.
-pub(super) enum Found<'a> {
-    Counter(Counter),
-    Value(Cow<'a, Value>),
 }
 
 impl<'a> Binder<'a> {
@@ -322,37 +298,12 @@ impl<'a> Binder<'a> {
         dtype: &DType,
         nesting: Nesting,
     ) -> Result<Option<Binding>, Mismatch> {
-        let lanes = if let DType::Vector(_, lanes) = dtype { *lanes } else { 1 };
-        let found = self.find_value(name, nesting, self.scope.view.size, lanes);
+        let found = self.scope.find_argument(name, nesting, dtype);
         let binding = found.map(|found| match found {
             Found::Counter(counter) => counter.binding(dtype),
             Found::Value(value) => value.encode(dtype).map(Binding::Bytes),
         });
         binding.transpose()
-    }
-
-    /// The value of `name`, in a pass with a target of `size`, for a variable of `lanes` numbers.
-    pub fn find_value(
-        &self,
-        name: &str,
-        nesting: Nesting,
-        size: [usize; 2],
-        lanes: usize,
-    ) -> Option<Found<'a>> {
-        let Scope { params, view, .. } = self.scope;
-        let built_in =
-            || view.value(name, size, lanes).filter(|_| nesting.in_frame).map(Cow::Owned);
-        Some(match name {
-            "iStep" if nesting.in_loop => Found::Counter(Counter::Step),
-            "iFrame" if nesting.in_frame => Found::Counter(Counter::Frame),
-            "iTime" if nesting.in_frame => Found::Counter(Counter::Time),
-            "iTimeDelta" if nesting.in_frame => {
-                Found::Value(Cow::Owned(FRAMES_PER_SECOND.recip().into()))
-            }
-            "iFrameRate" if nesting.in_frame => Found::Value(Cow::Owned(FRAMES_PER_SECOND.into())),
-            "iResolution" if nesting.in_frame => Found::Value(built_in()?),
-            _ => Found::Value(params.get(name).map(Cow::Borrowed).or_else(built_in)?),
-        })
     }
 
     fn missing(&self, kernel: &str, missing: &[(&Param, &str)]) -> Error {

@@ -3,7 +3,8 @@
 use super::bind::Pass;
 use super::command::{Binding, Launch};
 use super::gl::{Job, Role, Shade};
-use super::lower::{Clock, lower};
+use super::lower::lower;
+use super::scope::Clock;
 use super::{BufferId, Chain, Command, Place, Plan, Resources};
 use crate::data::Value;
 use crate::source::ParamKind;

@@ -1,29 +1,12 @@
 //! One round of one pass as commands, after the moves that make its buffers current.
 
-use super::bind::{FRAMES_PER_SECOND, Pass, fill_pattern};
-use super::command::{Binding, Counter, Launch};
+use super::bind::{Pass, fill_pattern};
+use super::command::{Binding, Launch};
 use super::gl::{Invocation, Role, Shade};
+use super::scope::Clock;
 use super::{BufferId, Call, Command, Driver, Pattern, Place, Resources, refusal};
-use crate::data::{Bytes, Mismatch, Scalar, Value};
 use crate::error::{Error, Result};
 use std::sync::Arc;
-
-#[derive(Default, Clone, Copy)]
-pub(super) struct Clock {
-    pub frame: u64,
-    pub step: u64,
-}
-
-impl Clock {
-    fn read(self, counter: Counter, scalar: Scalar) -> Result<Bytes, Mismatch> {
-        let value = match counter {
-            Counter::Step => Value::from(self.step),
-            Counter::Frame => Value::from(self.frame),
-            Counter::Time => Value::from(self.frame as f64 / FRAMES_PER_SECOND),
-        };
-        value.encode(&scalar.into())
-    }
-}
 
 /// Loops are the caller's to unroll, and give nothing here.
 pub(super) fn lower(
@@ -79,7 +62,10 @@ fn lower_launch(
             }
             Binding::Counter(counter, scalar) => {
                 call.counts.push(
-                    clock.read(counter, scalar).map_err(|why| refusal(signature, param, &why))?,
+                    clock
+                        .read(counter)
+                        .encode(&scalar.into())
+                        .map_err(|why| refusal(signature, param, &why))?,
                 );
             }
             _ => {}
@@ -106,7 +92,7 @@ fn lower_shade(
     for (binding, uniform) in shade.uniforms.iter().zip(&shade.shader.interface.uniforms) {
         if let Binding::Counter(counter, scalar) = *binding {
             let refuse = |why| Error::argument(format!("uniform `{}` is {why}", uniform.name));
-            pass.counts.push(clock.read(counter, scalar).map_err(refuse)?);
+            pass.counts.push(clock.read(counter).encode(&scalar.into()).map_err(refuse)?);
         }
     }
     for used in &shade.uses {

@@ -4,7 +4,8 @@
 //! loop sends the same few batches again and again. That is what lets a backend replay them.
 
 use super::bind::Pass;
-use super::lower::{Clock, lower};
+use super::lower::lower;
+use super::scope::Clock;
 use super::{BufferId, Command, Place, Plan, Resources, Rounds};
 use crate::error::Result;
 

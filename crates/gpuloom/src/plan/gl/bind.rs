@@ -6,8 +6,9 @@ use super::{Block, Drawing, Job, Mode, Role, Shade, Shader, Shading, TextureForm
 use super::{SampledFormat, SamplerKind, blocks, vertices};
 use crate::data::{Mismatch, Value};
 use crate::error::{Error, Faults, Result};
-use crate::plan::bind::{Binder, Nesting};
+use crate::plan::bind::Binder;
 use crate::plan::command::Binding;
+use crate::plan::scope::Nesting;
 use crate::plan::{Filter, Name, Place, Resource, Sampler, Slot, Wrap};
 use crate::source::Texel;
 use crate::source::glsl::Output;

@@ -3,8 +3,9 @@
 use super::{Shading, Uniform};
 use crate::data::{DType, Mismatch, Value};
 use crate::plan::Operand;
-use crate::plan::bind::{Binder, Found, Nesting};
+use crate::plan::bind::Binder;
 use crate::plan::command::Binding;
+use crate::plan::scope::{Found, Nesting};
 use std::borrow::Cow;
 
 impl Uniform {
@@ -74,7 +75,9 @@ impl Binder<'_> {
             "iChannelResolution" => Some(Found::Value(Cow::Owned(
                 around.channel_sizes.map(|[width, height]| [width, height, 1]).into(),
             ))),
-            _ => self.find_value(name, around.nesting, around.size, uniform.gl_type.numbers()),
+            _ => {
+                self.scope.find_value(name, around.nesting, around.size, uniform.gl_type.numbers())
+            }
         };
         let of_operand = |operand: &'u Operand| match operand {
             Operand::Value(value) => Ok(Found::Value(Cow::Borrowed(value))),
