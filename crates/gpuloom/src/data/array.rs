@@ -85,16 +85,11 @@ impl Array {
 
     /// Stores its elements in `target`, which has its shape and, byte order aside, its type.
     pub(crate) fn copy_into(&self, target: &mut ArrayViewMut) -> Result<()> {
-        let layout = Layout::own(target.dtype());
-        let native;
-        let source = if *self.dtype() == self.dtype().native() {
-            self
-        } else {
-            native = Array::copy_of(self)?;
-            &native
-        };
-        Conversion::new(&layout, &target.strided)
-            .to_host_threaded(source.as_bytes(), target.bytes)
+        if !self.dtype().is_native() {
+            return Array::copy_of(self)?.copy_into(target);
+        }
+        Conversion::new(&Layout::own(target.dtype()), &target.strided)
+            .to_host_threaded(self.as_bytes(), target.bytes)
             .map_err(Error::argument)
     }
 
@@ -129,12 +124,17 @@ impl Array {
         }
     }
 
-    /// A copy of its elements, converted to `T`. A value that doesn't fit is an error.
+    /// A copy of its elements, converted to `T`. A value that doesn't fit is an error. If `T` is a
+    /// number or an array of numbers, it gets the parts of complex numbers and structs in turn.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if !self.dtype().is_native() {
+            return Array::copy_of(self)?.to_vec();
+        }
         let refuse =
             |why| Error::argument(format!("can't read {} as {}: {why}", self.strided, T::dtype()));
         let (inner, dtype) = Shape::default().absorb(T::dtype());
-        let count = self.shape().count();
+        let parts = dtype.as_leaf().map_or(1, |_| self.dtype().leaves().len());
+        let count = self.shape().count() * parts;
         if !count.is_multiple_of(inner.count()) {
             return Err(refuse(format!("{count} doesn't divide by {}", inner.count())));
         }

@@ -227,6 +227,10 @@ impl DType {
         }
     }
 
+    pub(crate) fn is_native(&self) -> bool {
+        *self == self.native()
+    }
+
     /// The number type, if an element is one number.
     pub(crate) fn as_leaf(&self) -> Option<Leaf> {
         match self {

@@ -154,3 +154,41 @@ proptest! {
         prop_assert!(returned == array.bytes);
     }
 }
+
+/// Of numbers in the other byte order.
+fn swapped(values: &[f32], shape: impl Into<Shape>) -> Array {
+    let mut array = Array::zeros(shape, DType::from_numpy_kind('f', 4, true).unwrap()).unwrap();
+    let words = Vec::from_iter(values.iter().map(|value| value.to_bits().swap_bytes()));
+    array.as_bytes_mut().copy_from_slice(bytemuck::cast_slice(&words));
+    array
+}
+
+#[test]
+fn a_vector_gets_every_number_of_an_array() {
+    let parts = [1f32, 2.0, 3.0, 4.0];
+    let mut complex = Array::zeros(2, DType::Complex(Scalar::F32)).unwrap();
+    complex.as_bytes_mut().copy_from_slice(bytemuck::cast_slice(&parts));
+    assert_eq!(complex.to_vec::<f32>().unwrap(), parts);
+    assert_eq!(complex.to_vec::<[f64; 2]>().unwrap(), [[1.0, 2.0], [3.0, 4.0]]);
+}
+
+#[test]
+fn an_array_in_the_other_byte_order_keeps_its_values() {
+    let (folder, values) = (tempfile::tempdir().unwrap(), [0.0, 0.2, 1.0]);
+    let (array, path) = (|| swapped(&values, (1, 3)), folder.path().join("a.npz"));
+    assert_eq!(array().to_vec::<f32>().unwrap(), values);
+    files::write_npz(&path, [("a", &array())]).unwrap();
+    assert_eq!(files::read_npz(&path).unwrap()["a"].as_slice::<f32>().unwrap(), values);
+    let png = files::encode_png(array(), files::RowZero::Top).unwrap();
+    assert_eq!(image::load_from_memory(&png).unwrap().as_bytes(), [0, 51, 255]);
+}
+
+#[test]
+fn a_picture_too_wide_for_its_format_is_refused_beforehand() {
+    let folder = tempfile::tempdir().unwrap();
+    let check = |name, width: usize| {
+        files::check_writable(folder.path().join(name), &(1, width).into(), &DType::BYTE).is_ok()
+    };
+    assert_eq!(["a.jpg", "a.gif", "a.png"].map(|name| check(name, 65_536)), [false, false, true]);
+    assert!(check("a.jpg", 65_535));
+}

@@ -15,7 +15,7 @@ use super::{Array, ArrayView, DType, Shape};
 use crate::error::{Error, Result};
 use draft::Draft;
 use image::ImageFormat;
-use recorder::Film;
+use movie::Film;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -47,6 +47,16 @@ impl Format {
             }
         })
     }
+
+    /// The width and height of such an array as a picture of this format.
+    fn picture_size(self, shape: &Shape, dtype: &DType) -> io::Result<(u32, u32)> {
+        let (width, height, _) = picture::dimensions(shape, dtype)?;
+        let has_short_sides = matches!(self, Format::Gif | Format::Picture(ImageFormat::Jpeg));
+        if has_short_sides && width.max(height) > u16::MAX.into() {
+            return Err(io::Error::other("the sides of a GIF or a JPEG are at most 65535"));
+        }
+        Ok((width, height))
+    }
 }
 
 /// Where a picture shows an array's row 0.
@@ -59,10 +69,11 @@ pub enum RowZero {
 }
 
 impl RowZero {
-    /// Turns an array into a picture's order, or back.
+    /// Turns an array into a picture's order, or back, and into this machine's byte order.
     fn upright(self, array: Array) -> Result<Array> {
         match self {
-            RowZero::Top => Ok(array),
+            RowZero::Top if array.dtype().is_native() => Ok(array),
+            RowZero::Top => Array::copy_of(&array),
             RowZero::Bottom => Array::copy_of(ArrayView::from(&array).flipped()),
         }
     }
@@ -122,11 +133,12 @@ pub fn write<'a>(path: impl AsRef<Path>, array: impl Into<ArrayView<'a>>) -> Res
 
 /// [`write()`] with no copy, and with row 0 where pictures are to show it.
 pub fn write_array(path: &Path, array: Array, rows: RowZero) -> Result<()> {
-    let array =
-        if *array.dtype() == array.dtype().native() { array } else { Array::copy_of(&array)? };
     match check_format(path, array.shape(), array.dtype())? {
-        Format::Npy => write_whole(path, |out| npy::write(out, &array.strided, array.as_bytes())),
-        Format::Raw => write_whole(path, |out| out.write_all(array.as_bytes())),
+        Format::Npy => write_whole(path, |out| npy::write(out, &array)),
+        Format::Raw => {
+            let native = RowZero::Top.upright(array)?;
+            write_whole(path, |out| out.write_all(native.as_bytes()))
+        }
         Format::Picture(format) => {
             let upright = rows.upright(array)?;
             write_whole(path, |out| picture::write(out, format, &upright))
@@ -161,7 +173,7 @@ pub fn check_creatable(path: impl AsRef<Path>) -> Result<()> {
 fn check_format(path: &Path, shape: &Shape, dtype: &DType) -> Result<Format> {
     let format = Format::of(path).map_err(|cause| Error::unwritable(path, cause))?;
     if !matches!(format, Format::Npy | Format::Raw) {
-        picture::dimensions(shape, dtype).map_err(|cause| Error::unwritable(path, cause))?;
+        format.picture_size(shape, dtype).map_err(|cause| Error::unwritable(path, cause))?;
     }
     Ok(format)
 }

@@ -1,13 +1,14 @@
 //! Encodes frames as a `.gif`, or through ffmpeg as an `.mp4`.
 
 use super::draft::Draft;
-use super::picture;
-use crate::data::Array;
+use super::{Format, picture};
+use crate::data::{Array, DType, Shape};
 use image::codecs::gif::{GifEncoder, Repeat};
 use image::{Delay, DynamicImage, Frame, RgbImage};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 /// The shortest delay that browsers honour.
@@ -16,13 +17,38 @@ const GIF_MILLISECONDS: u32 = 20;
 const GIF_SPEED: i32 = 10;
 
 /// An error among them ends a recording that is to be thrown away.
-pub(super) type Frames<'a> = &'a mut dyn Iterator<Item = io::Result<Array>>;
+type Frames<'a> = &'a mut dyn Iterator<Item = io::Result<Array>>;
 
-pub(super) fn write_gif(
-    draft: &Draft,
-    (width, height): (u32, u32),
-    frames: Frames,
-) -> io::Result<()> {
+pub(super) struct Film {
+    /// Before the draft, so that it has ended when that is removed. `None` for a `.gif`.
+    ffmpeg: Option<Ffmpeg>,
+    draft: Draft,
+    size: (u32, u32),
+}
+
+impl Film {
+    pub fn open(path: &Path, shape: &Shape, dtype: &DType) -> io::Result<Film> {
+        let Ok(format @ (Format::Gif | Format::Mp4)) = Format::of(path) else {
+            return Err(io::Error::other("a recording's name ends in .gif or .mp4, or holds %04d"));
+        };
+        let (size, draft) = (format.picture_size(shape, dtype)?, Draft::beside(path)?);
+        let ffmpeg =
+            matches!(format, Format::Mp4).then(|| Ffmpeg::start(&draft, size)).transpose()?;
+        Ok(Film { ffmpeg, draft, size })
+    }
+
+    pub fn write(self, frames: Frames) -> io::Result<()> {
+        let mut frames = frames.peekable();
+        frames.peek().ok_or_else(|| io::Error::other("there are no frames"))?;
+        match self.ffmpeg {
+            Some(ffmpeg) => ffmpeg.write(&mut frames),
+            None => write_gif(&self.draft, self.size, &mut frames),
+        }?;
+        self.draft.publish()
+    }
+}
+
+fn write_gif(draft: &Draft, (width, height): (u32, u32), frames: Frames) -> io::Result<()> {
     let mut out = draft.writer();
     let mut encoder = GifEncoder::new_with_speed(&mut out, GIF_SPEED);
     encoder.set_repeat(Repeat::Infinite).map_err(io::Error::other)?;
@@ -36,13 +62,13 @@ pub(super) fn write_gif(
     out.flush()
 }
 
-pub(super) struct Ffmpeg {
+struct Ffmpeg {
     child: Child,
     log: File,
 }
 
 impl Ffmpeg {
-    pub fn start(draft: &Draft, (width, height): (u32, u32)) -> io::Result<Ffmpeg> {
+    fn start(draft: &Draft, (width, height): (u32, u32)) -> io::Result<Ffmpeg> {
         let (log, mut target) = (tempfile::tempfile()?, OsString::from("file:"));
         target.push(draft.file.path());
         // Players need even sides, so an odd one gets a copy of its last row or column.
@@ -73,7 +99,7 @@ impl Ffmpeg {
         Ok(Ffmpeg { child, log })
     }
 
-    pub fn write(mut self, frames: Frames) -> io::Result<()> {
+    fn write(mut self, frames: Frames) -> io::Result<()> {
         let mut pipe = self.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         for frame in frames {
             // If ffmpeg has ended, its status says more.

@@ -1,6 +1,6 @@
 //! NumPy's `.npy` format.
 
-use crate::data::{Array, ArrayView, DType, Field, Shape, Strided, StructType};
+use crate::data::{Array, ArrayView, DType, Field, Shape, StructType};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use std::io::{self, Read, Write};
 use std::ops::Range;
@@ -21,7 +21,7 @@ pub fn read(mut file: impl Read, len: u64) -> io::Result<Array> {
 
     let dtype = dtype_of(&header.dtype())?;
     let mut shape = Shape(header.shape().iter().map(|&len| len as usize).collect());
-    if header.order() == Order::C && dtype == dtype.native() {
+    if header.order() == Order::C && dtype.is_native() {
         return super::read_rest(file, present, shape, dtype);
     }
     if header.order() == Order::Fortran {
@@ -102,8 +102,11 @@ fn dtype_of(stored: &npyz::DType) -> io::Result<DType> {
     }
 }
 
-pub fn write(out: &mut dyn Write, array: &Strided, bytes: &[u8]) -> io::Result<()> {
-    let (descr, shape) = (describe(&array.dtype.for_host()), &array.shape);
+pub fn write(out: &mut dyn Write, array: &Array) -> io::Result<()> {
+    if !array.dtype().is_native() {
+        return write(out, &Array::copy_of(array).map_err(io::Error::other)?);
+    }
+    let (descr, shape) = (describe(&array.dtype().for_host()), array.shape());
     let mut header = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}");
     // Version 1 has a 16-bit length and ASCII names; version 3 lifts both limits.
     let (version, length_bytes) =
@@ -114,7 +117,7 @@ pub fn write(out: &mut dyn Write, array: &Strided, bytes: &[u8]) -> io::Result<(
     header.push('\n');
     let length = (padded as u32).to_le_bytes();
     out.write_all(&[MAGIC, &[version, 0], &length[..length_bytes], header.as_bytes()].concat())?;
-    out.write_all(bytes)
+    out.write_all(array.as_bytes())
 }
 
 fn describe(dtype: &DType) -> String {

@@ -48,7 +48,7 @@ pub fn write_npz<'a>(
                 format!("{name}.npy"),
                 options.large_file(array.as_bytes().len() > 1 << 30),
             )?;
-            npy::write(&mut archive, &array.strided, array.as_bytes())?;
+            npy::write(&mut archive, array)?;
         }
         archive.finish()?.flush()?;
         draft.publish()

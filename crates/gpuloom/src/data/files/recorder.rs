@@ -1,7 +1,6 @@
 //! Saves every frame of a run, on other threads, while the run goes on.
 
-use super::draft::Draft;
-use super::movie::{self, Ffmpeg, Frames};
+use super::movie::Film;
 use super::{Format, RowZero, check_writable, picture, write_array};
 use crate::data::{Array, DType, Shape, resample, threads};
 use crate::error::{Error, Result};
@@ -147,41 +146,6 @@ fn write_numbered(
         write_array(&numbered(pattern, number).unwrap_or_default(), array, rows)?;
     }
     Ok(())
-}
-
-pub(super) struct Film {
-    /// Before the draft, so that it has ended when that is removed. `None` for a `.gif`.
-    ffmpeg: Option<Ffmpeg>,
-    draft: Draft,
-    size: (u32, u32),
-}
-
-impl Film {
-    pub fn open(path: &Path, shape: &Shape, dtype: &DType) -> io::Result<Film> {
-        let (width, height, _) = picture::dimensions(shape, dtype)?;
-        let (size, draft) = ((width, height), Draft::beside(path)?);
-        let ffmpeg = match Format::of(path) {
-            Ok(Format::Mp4) => Some(Ffmpeg::start(&draft, size)?),
-            Ok(Format::Gif) if width.max(height) <= u16::MAX.into() => None,
-            Ok(Format::Gif) => return Err(io::Error::other("a GIF's sides are at most 65535")),
-            _ => {
-                return Err(io::Error::other(
-                    "a recording's name ends in .gif or .mp4, or holds %04d",
-                ));
-            }
-        };
-        Ok(Film { ffmpeg, draft, size })
-    }
-
-    pub fn write(self, frames: Frames) -> io::Result<()> {
-        let mut frames = frames.peekable();
-        frames.peek().ok_or_else(|| io::Error::other("there are no frames"))?;
-        match self.ffmpeg {
-            Some(ffmpeg) => ffmpeg.write(&mut frames),
-            None => movie::write_gif(&self.draft, self.size, &mut frames),
-        }?;
-        self.draft.publish()
-    }
 }
 
 /// `pattern` with the frame's number in place of a `%d` or `%04d`, if its file name has one.
