@@ -27,10 +27,15 @@ pub fn check_derivative<'a>(
             "`x`, `f` and `df` are rows of one length, at least 2, but have shapes {shapes}"
         )));
     }
+    if x.dtype().as_leaf().and(f.dtype().as_leaf()).is_none() {
+        let types = format!("{} and {}", x.dtype(), f.dtype());
+        return Err(Error::argument(format!("`x` and `f` hold real numbers, but are {types}")));
+    }
     let [x, f] = [x, f].map(|view| Array::copy_of(view)?.to_vec::<f64>());
     let (x, f) = (x?, f?);
-    if !x.is_sorted_by(|a, b| a < b) && !x.is_sorted_by(|a, b| a > b) {
-        return Err(Error::argument("`x` must rise or fall throughout"));
+    let is_ordered = x.is_sorted_by(|a, b| a < b) || x.is_sorted_by(|a, b| a > b);
+    if !is_ordered || !x.iter().all(|x| x.is_finite()) {
+        return Err(Error::argument("`x` must rise or fall throughout, and be finite"));
     }
     let slopes: Vec<f64> = (0..x.len()).map(|at| slope(&x, &f, at)).collect();
     // Beyond a cut-off, a potential is flat.

@@ -1,7 +1,7 @@
 //! Draws curves and heat maps, as SVG or PNG.
 
 use super::brief;
-use crate::data::{Array, ArrayView, files};
+use crate::data::{ArrayView, files};
 use crate::error::{Error, Result};
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
@@ -24,6 +24,8 @@ const COLORS: [RGBColor; 7] = [
 ];
 const NOT_FINITE: RGBColor = RGBColor(230, 0, 40);
 const MOST_DOTS: usize = 100;
+/// Numbers beyond it are drawn there, so that no margin or difference overflows.
+const LARGEST: f64 = 1e300;
 
 pub(super) struct Figure<'a> {
     pub title: String,
@@ -64,12 +66,8 @@ struct Axis {
 
 impl Scale {
     fn apply(self, value: f64) -> f64 {
-        match self {
-            Scale::Log => value.log10(),
-            // So that no difference of two overflows.
-            Scale::Linear if value.is_finite() => value.clamp(-1e300, 1e300),
-            Scale::Linear => value,
-        }
+        let value = if value.is_finite() { value.clamp(-LARGEST, LARGEST) } else { value };
+        if self == Scale::Log { value.log10() } else { value }
     }
 }
 
@@ -92,7 +90,7 @@ impl Axis {
 
     fn value_at(&self, fraction: f64) -> f64 {
         let place = self.ends[0] + fraction * (self.ends[1] - self.ends[0]);
-        if self.scale == Scale::Log { 10f64.powf(place) } else { place }
+        if self.scale == Scale::Log { 10f64.powf(place).min(LARGEST) } else { place }
     }
 }
 
@@ -154,11 +152,7 @@ impl Figure<'_> {
         let shape = (SIZE.1 as usize, SIZE.0 as usize, 3);
         let mut pixels = vec![0u8; shape.0 * shape.1 * shape.2];
         self.draw(BitMapBackend::with_buffer(&mut pixels, SIZE)).map_err(undrawable)?;
-        files::write_array(
-            path,
-            Array::copy_of(ArrayView::new(&pixels, shape)?)?,
-            files::RowZero::Top,
-        )
+        files::write(path, ArrayView::new(&pixels, shape)?)
     }
 
     fn draw<B: DrawingBackend>(&self, backend: B) -> Drawn<B> {

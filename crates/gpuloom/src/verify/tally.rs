@@ -2,7 +2,9 @@
 
 use super::Tolerance;
 use super::distances::{apart, judge, measure, most_ulps};
-use crate::data::{ArrayView, Conversion, DType, Layout, Leaf, Scalar, Shape, threads};
+use crate::data::{
+    ArrayView, Conversion, DType, Layout, Leaf, Mismatch, Scalar, Shape, is_padding, threads,
+};
 use crate::error::{Error, Result};
 use half::f16;
 use parking_lot::Mutex;
@@ -75,50 +77,46 @@ struct Field {
     parts: [[Option<Leaf>; 2]; 2],
 }
 
-fn fields(actual: &DType, expected: &DType) -> Result<Vec<Field>> {
-    let [a, e] = [actual, expected].map(|dtype| dtype.native().leaves());
-    let is_number = |dtype: &DType| !matches!(dtype.native(), DType::Struct(_));
-    if is_number(actual) && is_number(expected) {
-        return Ok(vec![Field {
-            parts: [&a, &e].map(|leaves| [0, 1].map(|part| leaves.get(part).copied())),
-        }]);
-    }
-    let (DType::Struct(own), DType::Struct(theirs)) = (actual.native(), expected.native()) else {
-        return Err(Error::argument(format!("can't compare {actual} with {expected}")));
-    };
-    let mut all = Vec::new();
-    for field in &own.fields {
-        let leaves = |field: &crate::Field| {
-            let leaves = field.dtype.leaves().into_iter();
-            Vec::from_iter(
-                leaves
-                    .map(|leaf| [Some(Leaf { offset: field.offset + leaf.offset, ..leaf }), None]),
-            )
-        };
-        match theirs.field(&field.name).map(|other| (leaves(field), leaves(other))) {
-            _ if crate::data::is_padding(&field.name) => {}
-            Some((a, e)) if a.len() == e.len() => {
-                all.extend(a.into_iter().zip(e).map(|(a, e)| Field { parts: [a, e] }))
+/// Pairs the numbers of two types, which lie at `offsets` in each side's element. The mismatch
+/// follows the types' names.
+fn pair(types: [&DType; 2], offsets: [usize; 2], fields: &mut Vec<Field>) -> Result<(), Mismatch> {
+    match types {
+        [DType::Struct(own), DType::Struct(theirs)] => {
+            for field in own.fields.iter().filter(|field| !is_padding(&field.name)) {
+                let differ = || format!(": they differ in `{}`", field.name);
+                match theirs.field(&field.name) {
+                    Some(other) => {
+                        let offsets = [offsets[0] + field.offset, offsets[1] + other.offset];
+                        pair([&field.dtype, &other.dtype], offsets, fields).map_err(|_| differ())?
+                    }
+                    None if own.is_optional(field) => {}
+                    None => return Err(differ()),
+                }
             }
-            None if own.is_optional(field) => {}
-            _ => {
-                return Err(Error::argument(format!(
-                    "can't compare {actual} with {expected}: they differ in `{}`",
-                    field.name
-                )));
-            }
+            let mut lacking = theirs.fields.iter().filter(|field| own.field(&field.name).is_none());
+            let needed = lacking.find(|field| !theirs.is_optional(field));
+            needed.map_or(Ok(()), |field| Err(format!(": it lacks `{}`", field.name)))
         }
-    }
-    match theirs
-        .fields
-        .iter()
-        .find(|field| own.field(&field.name).is_none() && !theirs.is_optional(field))
-    {
-        Some(lacking) => Err(Error::argument(format!(
-            "can't compare {actual} with {expected}: it lacks `{}`",
-            lacking.name
-        ))),
-        None => Ok(all),
+        [DType::Array(own, count), DType::Array(theirs, same)] if count == same => (0..*count)
+            .try_for_each(|i| {
+                let offsets = [offsets[0] + i * own.size(), offsets[1] + i * theirs.size()];
+                pair([own, theirs], offsets, fields)
+            }),
+        _ => {
+            let [a, e] = [0, 1].map(|side| {
+                let placed = |leaf: Leaf| Leaf { offset: offsets[side] + leaf.offset, ..leaf };
+                Vec::from_iter(types[side].leaves().into_iter().map(placed))
+            });
+            if types.iter().all(|dtype| matches!(dtype, DType::Scalar(_) | DType::Complex(_))) {
+                fields.push(Field { parts: [a, e].map(|all| [0, 1].map(|i| all.get(i).copied())) });
+            } else if a.len() == e.len() {
+                let real = |(a, e)| Field { parts: [[Some(a), None], [Some(e), None]] };
+                fields.extend(a.into_iter().zip(e).map(real));
+            } else {
+                return Err(Mismatch::new());
+            }
+            Ok(())
+        }
     }
 }
 
@@ -232,11 +230,11 @@ impl Block {
 impl Tally {
     /// The arrays have one shape.
     pub fn of(actual: &ArrayView, expected: &ArrayView, tolerance: Tolerance) -> Result<Tally> {
-        let (fields, cells, count) = (
-            fields(actual.dtype(), expected.dtype())?,
-            Cells::of(actual.shape()),
-            actual.shape().count(),
-        );
+        let ([a, e], mut fields) =
+            ([actual, expected].map(|array| array.dtype().native()), Vec::new());
+        pair([&a, &e], [0; 2], &mut fields)
+            .map_err(|why| Error::argument(format!("can't compare {a} with {e}{why}")))?;
+        let (cells, count) = (Cells::of(actual.shape()), actual.shape().count());
         let layouts = [actual, expected].map(|array| Layout::own(array.dtype()));
         let sides = [(actual, &layouts[0]), (expected, &layouts[1])].map(|(array, layout)| {
             (array.bytes, Conversion::new(layout, &array.strided), array.dtype().size())

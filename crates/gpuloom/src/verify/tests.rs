@@ -1,6 +1,6 @@
 use super::*;
 use crate::testing::seeded;
-use crate::{ArrayView, ErrorKind};
+use crate::{ArrayView, DType, ErrorKind, Scalar};
 use proptest::prelude::*;
 
 proptest! {
@@ -70,4 +70,56 @@ fn a_derivative_is_checked_on_uneven_samples() {
     let report = check_derivative(&x, &f, &df, None, None).unwrap();
     assert_eq!((report.mismatches, &report.worst_index[..]), (1, &[17][..]));
     assert!(check_derivative(&[0.0, 1.0, 1.0], &[0.0; 3], &[0.0; 3], None, None).is_err());
+}
+
+#[test]
+fn a_derivative_is_of_real_numbers_at_finite_places() {
+    let (x, ones) = ([0.0, 1.0], [1.0; 2]);
+    let complex = crate::Array::zeros(2, DType::Complex(Scalar::F64)).unwrap();
+    assert!(check_derivative(&x, &complex, &ones, None, None).is_err());
+    assert!(check_derivative(&[0.0, f64::INFINITY], &x, &ones, None, None).is_err());
+}
+
+#[test]
+fn fields_are_paired_by_name_at_any_depth() {
+    let record = |fields: &[(&str, DType)]| {
+        let field = |(i, (name, dtype)): (usize, &(&str, DType))| crate::Field {
+            name: name.to_string(),
+            offset: 4 * i,
+            dtype: dtype.clone(),
+        };
+        let size = fields.iter().map(|field| field.1.size()).sum();
+        let fields = fields.iter().enumerate().map(field).collect();
+        DType::Struct(crate::StructType { name: String::new(), size, fields }.into())
+    };
+    let nested = |names: [&str; 3], values: &'static [i32; 6]| {
+        let inner = record(&names.map(|name| (name, Scalar::I32.into())));
+        let outer = record(&[("pair", DType::Array(inner.into(), 2))]);
+        ArrayView::strided(bytemuck::cast_slice(values), 0, outer, 1, &[24]).unwrap()
+    };
+    let against = |names, values| {
+        compare(
+            nested(["a", "b", "pad"], &[1, 2, 7, 3, 4, 7]),
+            nested(names, values),
+            <_>::default(),
+        )
+    };
+    assert!(against(["b", "a", "pad"], &[2, 1, 0, 4, 3, 0]).unwrap().ok);
+    assert_eq!(against(["b", "a", "pad"], &[1, 2, 7, 3, 4, 7]).unwrap().max_abs, 1.0);
+    assert!(against(["a", "c", "pad"], &[1, 2, 7, 3, 4, 7]).is_err());
+}
+
+#[test]
+fn differences_at_the_limits_of_a_float_can_be_plotted() {
+    let (least, most) = (f64::from_bits(1), f64::MAX);
+    for ends in
+        [[0.0, least], [least, 2.0 * least], [most; 2], [0.6 * most, most], [1e300, f64::NAN]]
+    {
+        for shape in [(1, 30), (5, 6)] {
+            let (actual, zeros) = (ends.repeat(15), [0.0; 30]);
+            let [a, e] = [&actual[..], &zeros].map(|values| ArrayView::new(values, shape).unwrap());
+            let report = compare(a, e, Tolerance::default()).unwrap();
+            assert!(report.svg().unwrap().contains("</svg>"), "{ends:?}");
+        }
+    }
 }
