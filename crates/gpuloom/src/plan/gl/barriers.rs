@@ -54,7 +54,7 @@ pub(crate) struct Hazards(Vec<[Pending; 2]>);
 struct Pending {
     /// The kinds of use that would miss the last store.
     unseen: u32,
-    /// A pass that used it may still be running.
+    /// A command that used it may still be running.
     is_in_use: bool,
 }
 
@@ -62,7 +62,6 @@ struct Access {
     buffer: BufferId,
     is_texture: bool,
     bits: u32,
-    by_pass: bool,
     is_draw: bool,
     stores: bool,
 }
@@ -74,7 +73,6 @@ impl Access {
             buffer,
             is_texture,
             bits,
-            by_pass: false,
             is_draw: false,
             stores: false,
         })
@@ -120,7 +118,7 @@ impl Hazards {
         }
         for access in accesses {
             let pending = self.pending(access);
-            pending.is_in_use |= access.by_pass;
+            pending.is_in_use = true;
             pending.unseen |= match access.bits {
                 _ if access.stores => u32::MAX,
                 // Mesa's llvmpipe lets a copy overtake a draw that only reads a storage block.
@@ -175,14 +173,7 @@ fn accesses(command: &Command) -> SmallVec<[Access; 4]> {
                     Role::Target { .. } if stores_targets => (IMAGES, true),
                     Role::Target { .. } => (FRAMEBUFFER, false),
                 };
-                Access {
-                    buffer,
-                    is_texture: place != Place::GL,
-                    bits,
-                    by_pass: true,
-                    is_draw,
-                    stores,
-                }
+                Access { buffer, is_texture: place != Place::GL, bits, is_draw, stores }
             };
             return pass.uses().map(access).collect();
         }

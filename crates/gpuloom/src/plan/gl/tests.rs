@@ -114,14 +114,14 @@ fn commands(step: Step, batch: usize) -> (Vec<Command>, Resources) {
     (batches(step, &mut resources, Driver::OpenGl, batch).unwrap().concat(), resources)
 }
 
-/// The barriers' bits, with a zero for each pass.
+/// The barriers' bits from the first pass on, with a zero for each pass.
 fn barriers(step: Step) -> Vec<u32> {
     let bits = |command| match command {
         Command::Barrier(Barriers(bits)) => Some(bits),
         Command::Shade(_) => Some(0),
         _ => None,
     };
-    commands(step, 64).0.into_iter().filter_map(bits).collect()
+    commands(step, 64).0.into_iter().filter_map(bits).skip_while(|&bits| bits != 0).collect()
 }
 
 #[test]
@@ -234,7 +234,7 @@ proptest! {
             }
             let stored: HashSet<_> = uses.iter().filter(|used| used.2).map(|used| used.0).collect();
             since_store.extend(stored.into_iter().map(|key| (key, 0u32)));
-            since_use.extend(uses.iter().filter(|_| matches!(command, Command::Shade(_))).map(|used| (used.0, 0u32)));
+            since_use.extend(uses.iter().map(|used| (used.0, 0u32)));
         }
     }
 }
