@@ -1,7 +1,7 @@
 //! A context, and the thread on which it is current.
 
+use super::caches::Caches;
 use super::device::create_context;
-use super::pass::Caches;
 use super::system::{self, Support};
 use crate::error::{Error, Result};
 use crate::plan::gl::GlLimits;

@@ -3,6 +3,7 @@
 //! Every call is made on one thread, whose context is current for as long as it lives. That is the
 //! precondition of all of `glow`'s functions, and is meant by "the context is current" below.
 
+mod caches;
 mod context;
 mod device;
 mod memory;
@@ -16,6 +17,8 @@ mod scan;
 #[cfg_attr(windows, path = "system/wgl.rs")]
 #[cfg_attr(target_os = "macos", path = "system/cgl.rs")]
 mod system;
+#[cfg(test)]
+mod tests;
 mod texture;
 
 pub use context::{Graphics, GraphicsInfo};

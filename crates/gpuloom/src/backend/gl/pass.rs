@@ -1,6 +1,7 @@
 //! Binds a pass's resources, and dispatches or draws.
 
-use super::context::{Context, named};
+use super::caches::Colors;
+use super::context::Context;
 use super::memory::Buffer;
 use super::program::Program;
 use super::sampled::Sampled;
@@ -8,98 +9,12 @@ use super::texture::{Texture, internal_format, scalar_type};
 use crate::backend::{Guard, Memories};
 use crate::data::Scalar;
 use crate::error::{Error, Result};
+use crate::plan::Place;
 use crate::plan::gl::{Attribute, Blend, Invocation, Job, Mode, Raster, Role, SamplerKind};
-use crate::plan::{Filter, Place, Sampler, Wrap};
 use crate::source::Texel;
 use crate::source::glsl::Form;
 use glow::HasContext;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-
-type Colors = SmallVec<[glow::Texture; 4]>;
-
-/// Objects that hold only state, kept so that the driver checks each once.
-#[derive(Default)]
-pub(super) struct Caches {
-    framebuffers: FxHashMap<(Colors, Option<glow::Texture>), glow::Framebuffer>,
-    /// With whether each compares depths.
-    samplers: FxHashMap<(Sampler, bool), glow::Sampler>,
-}
-
-impl Caches {
-    pub fn framebuffer(
-        &mut self,
-        context: &Context,
-        colors: &[glow::Texture],
-        depth: Option<glow::Texture>,
-    ) -> Result<glow::Framebuffer> {
-        let (gl, key) = (&context.gl, (Colors::from(colors), depth));
-        if let Some(&known) = self.framebuffers.get(&key) {
-            return Ok(known);
-        }
-        let points: Vec<u32> = (glow::COLOR_ATTACHMENT0..).take(colors.len()).collect();
-        let attachments = points
-            .iter()
-            .zip(colors)
-            .chain(depth.iter().map(|depth| (&glow::DEPTH_ATTACHMENT, depth)));
-        // SAFETY: the context is current.
-        unsafe {
-            let name = named(gl.create_framebuffer())?;
-            gl.bind_framebuffer(glow::FRAMEBUFFER, Some(name));
-            attachments.for_each(|(&point, &texture)| {
-                gl.framebuffer_texture(glow::FRAMEBUFFER, point, Some(texture), 0)
-            });
-            gl.draw_buffers(&points);
-            Ok(*self.framebuffers.entry(key).or_insert(name))
-        }
-    }
-
-    /// Deletes the framebuffers that would keep `texture` alive.
-    pub fn forget(&mut self, context: &Context, texture: glow::Texture) {
-        for (_, name) in self
-            .framebuffers
-            .extract_if(|(colors, depth), _| colors.contains(&texture) || *depth == Some(texture))
-        {
-            // SAFETY: the context is current.
-            unsafe { context.gl.delete_framebuffer(name) };
-        }
-    }
-
-    fn sampler(
-        &mut self,
-        context: &Context,
-        sampler: Sampler,
-        compares: bool,
-    ) -> Result<glow::Sampler> {
-        if let Some(&known) = self.samplers.get(&(sampler, compares)) {
-            return Ok(known);
-        }
-        let filter = if sampler.filter == Filter::Linear { glow::LINEAR } else { glow::NEAREST };
-        let wrap = match sampler.wrap {
-            Wrap::Clamp => glow::CLAMP_TO_EDGE,
-            Wrap::Repeat => glow::REPEAT,
-            Wrap::Mirror => glow::MIRRORED_REPEAT,
-        };
-        let keys = [
-            glow::TEXTURE_MIN_FILTER,
-            glow::TEXTURE_MAG_FILTER,
-            glow::TEXTURE_WRAP_S,
-            glow::TEXTURE_WRAP_T,
-            glow::TEXTURE_WRAP_R,
-            glow::TEXTURE_COMPARE_MODE,
-        ];
-        let comparison = if compares { glow::COMPARE_REF_TO_TEXTURE } else { glow::NONE };
-        // SAFETY: the context is current.
-        unsafe {
-            let name = named(context.gl.create_sampler())?;
-            for (key, value) in keys.into_iter().zip([filter, filter, wrap, wrap, wrap, comparison])
-            {
-                context.gl.sampler_parameter_i32(name, key, value as i32);
-            }
-            Ok(*self.samplers.entry((sampler, compares)).or_insert(name))
-        }
-    }
-}
 
 /// What a draw needs to know of the resources that are bound.
 #[derive(Default)]
@@ -156,6 +71,11 @@ fn set_aside_what_is_read(
             match pass.needs_snapshot(buffer, place) {
                 true => texture.copy_to(context, texture.spare(context)?)?,
                 false => texture.flip(context)?,
+            }
+            if let Some(Role::Image { .. }) = pass.writer(buffer, place) {
+                // The pass's stores could overtake the copy, and the plan has no place between them.
+                // SAFETY: the context is current, and has barriers since it has images.
+                unsafe { context.gl.memory_barrier(glow::SHADER_IMAGE_ACCESS_BARRIER_BIT) };
             }
             done.push((buffer, place));
         }

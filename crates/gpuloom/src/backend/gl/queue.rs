@@ -68,6 +68,21 @@ fn run(context: &Context, command: &Command, memories: &dyn Memories) -> Result<
     Ok(())
 }
 
+/// A driver may keep time in a counter of no bits.
+fn has_clock(context: &Context) -> Result<bool> {
+    type Ask = unsafe extern "system" fn(u32, u32, *mut i32);
+    let mut bits = 0;
+    // SAFETY: this is the function's type, and the answer is one integer.
+    unsafe {
+        context.function::<Ask>("glGetQueryiv")?(
+            glow::TIMESTAMP,
+            glow::QUERY_COUNTER_BITS,
+            &mut bits,
+        )
+    };
+    Ok(bits > 0)
+}
+
 impl Backend for Queue {
     fn largest_buffer(&self) -> usize {
         LARGEST_BUFFER
@@ -135,7 +150,7 @@ impl Backend for Queue {
 
     fn submit_timed(&self, passes: &[&[Command]], memories: &dyn Memories) -> Result<Vec<f64>> {
         // A software renderer stamps the time when it takes a pass, not when it has drawn it.
-        if self.shares_host_memory {
+        if self.shares_host_memory || !self.graphics.checked("time a pass", has_clock)? {
             let started = Instant::now();
             let run = |pass: &&[Command]| self.submit(pass, memories, false).and(self.finish());
             return passes
@@ -143,8 +158,12 @@ impl Backend for Queue {
                 .map(|pass| run(pass).map(|()| started.elapsed().as_secs_f64()))
                 .collect();
         }
-        // SAFETY: the context is current, and each query is read once it has been issued.
+        // SAFETY: the context is current, `Read` is its function's type, and each query is read once
+        // it has been issued.
         self.graphics.checked("run a pass", |context| unsafe {
+            // Before OpenGL 4.5, `glow` calls an extension's function in place of this one.
+            type Read = unsafe extern "system" fn(u32, u32, *mut u64);
+            let read_query: Read = context.function("glGetQueryObjectui64v")?;
             let (gl, mut queries) = (&context.gl, Vec::new());
             let ran = [&[][..]].iter().chain(passes).try_for_each(|pass| {
                 pass.iter().try_for_each(|command| run(context, command, memories))?;
@@ -153,8 +172,9 @@ impl Backend for Queue {
                 queries.push(query);
                 Ok(())
             });
-            let read = |query| {
-                let nanoseconds = gl.get_query_parameter_u64(query, glow::QUERY_RESULT);
+            let read = |query: glow::Query| {
+                let mut nanoseconds = 0;
+                read_query(query.0.get(), glow::QUERY_RESULT, &mut nanoseconds);
                 gl.delete_query(query);
                 nanoseconds
             };

@@ -45,9 +45,8 @@ pub(super) fn interface(
         let mut modes = Mode::NAMED.into_iter().map(|(_, mode)| mode);
         interface.primitive = modes.find(|&mode| mode_code(mode) == code as u32);
     }
-    for block in interface.uniform_blocks.iter_mut().chain(&mut interface.storage_blocks) {
-        block.members.sort_by_key(|member| member.offset);
-    }
+    complete(&mut interface.uniform_blocks);
+    complete(&mut interface.storage_blocks);
     interface.uniforms.sort_by(|a, b| a.name.cmp(&b.name));
     interface.inputs.sort_by_key(|input| input.location);
     Ok(interface)
@@ -291,13 +290,6 @@ impl<'a> Reflector<'a> {
                 });
             }
         }
-        // An array of blocks lists its members once.
-        for index in 1..self.interface.storage_blocks.len() {
-            let (earlier, rest) = self.interface.storage_blocks.split_at_mut(index);
-            if rest[0].members.is_empty() && rest[0].names[0].ends_with(']') {
-                rest[0].members = earlier[index - 1].members.clone();
-            }
-        }
         Ok(())
     }
 
@@ -323,9 +315,28 @@ impl<'a> Reflector<'a> {
     }
 }
 
+/// Sorts the members, and gives them to each block of an array; the driver lists them only for one.
+fn complete(blocks: &mut [Block]) {
+    blocks.iter_mut().for_each(|block| block.members.sort_by_key(|member| member.offset));
+    for index in 0..blocks.len() {
+        let lists_them =
+            |other: &&Block| stem(other) == stem(&blocks[index]) && !other.members.is_empty();
+        if blocks[index].members.is_empty()
+            && let Some(listed) = blocks.iter().find(lists_them)
+        {
+            blocks[index].members = listed.members.clone();
+        }
+    }
+}
+
+/// A block's name, without its index in an array.
+fn stem(block: &Block) -> &str {
+    block.names[0].split('[').next().unwrap_or_default()
+}
+
 /// A block with an instance name puts its own name before its members'.
 fn member_name(block: &Block, reported: &str) -> String {
-    let prefix = format!("{}.", block.names[0].split('[').next().unwrap_or_default());
+    let prefix = format!("{}.", stem(block));
     let name = own_name(reported);
     name.strip_prefix(&prefix).unwrap_or(&name).into()
 }

@@ -2,7 +2,7 @@
 
 use super::context::{Context, Graphics, named};
 use super::memory::Buffer;
-use super::texture::{internal_format, transfer_format};
+use super::texture::{DEPTHS, internal_format, transfer_format};
 use crate::backend::Memory;
 use crate::error::{Error, Result};
 use crate::plan::gl::{SampledFormat, SamplerKind};
@@ -66,7 +66,7 @@ impl Sampled {
         let (gl, target) = (&context.gl, self.bind(context));
         let SampledFormat { kind, layer, layers } = self.format;
         let (internal, (order, scalar)) = match kind {
-            SamplerKind::Shadow => (glow::DEPTH_COMPONENT32F, (glow::DEPTH_COMPONENT, glow::FLOAT)),
+            SamplerKind::Shadow => (glow::DEPTH_COMPONENT32F, DEPTHS),
             _ => (internal_format(&layer), transfer_format(&layer)),
         };
         let (internal, [w, h], d) = (internal as i32, layer.size.map(|s| s as i32), layers as i32);

@@ -3,12 +3,15 @@
 use super::context::{Context, Graphics, named};
 use super::memory::Buffer;
 use crate::backend::Memory;
-use crate::data::Scalar;
+use crate::data::{HostBytes, Scalar};
 use crate::error::{Error, Result};
 use crate::plan::gl::TextureFormat;
 use crate::source::Texel;
 use glow::{HasContext, PixelPackData, PixelUnpackData, TEXTURE_2D};
 use parking_lot::Mutex;
+
+/// The format and the type of a depth buffer's contents on the host.
+pub(super) const DEPTHS: (u32, u32) = (glow::DEPTH_COMPONENT, glow::FLOAT);
 
 pub struct Texture {
     pub format: TextureFormat,
@@ -95,21 +98,12 @@ unsafe fn create(
     }
 }
 
-fn create_color(
-    context: &Context,
-    format: &TextureFormat,
-    is_zeroed: bool,
-) -> Result<glow::Texture> {
-    let zeros = is_zeroed.then(|| vec![0; format.bytes()]);
+/// Of zeros.
+fn create_color(context: &Context, format: &TextureFormat) -> Result<glow::Texture> {
+    let (internal, zeros) = (internal_format(format), HostBytes::zeroed(format.bytes())?);
     // SAFETY: there is a zero for every texel, and the context is current.
     unsafe {
-        let name = create(
-            context,
-            format.size,
-            internal_format(format),
-            transfer_format(format),
-            zeros.as_deref(),
-        )?;
+        let name = create(context, format.size, internal, transfer_format(format), Some(&zeros))?;
         if format.channels == 3 {
             context.gl.tex_parameter_i32(TEXTURE_2D, glow::TEXTURE_SWIZZLE_A, glow::ONE as i32);
         }
@@ -117,18 +111,30 @@ fn create_color(
     }
 }
 
+/// Replaces every texel of the bound texture.
+///
+/// # Safety
+/// `texels` has them all, or is an offset into the bound buffer.
+unsafe fn replace(
+    context: &Context,
+    size: [usize; 2],
+    (order, scalar): (u32, u32),
+    texels: PixelUnpackData,
+) {
+    let [w, h] = size.map(|side| side as i32);
+    // SAFETY: the context is current, the driver checks a buffer's size, and the rest is the caller's promise.
+    unsafe { context.gl.tex_sub_image_2d(TEXTURE_2D, 0, 0, 0, w, h, order, scalar, texels) }
+}
+
 impl Texture {
     /// A texture of zeros.
     pub fn allocate(graphics: &Graphics, format: TextureFormat) -> Result<Memory> {
-        let ([width, height], mut texture) = (format.size, None);
+        let [width, height] = format.size;
         graphics.checked(&format!("create a texture of {width} x {height}"), |context| {
-            let front = create_color(context, &format, true)?;
-            let names = Mutex::new(Names { front, spare: None, depth: None });
-            texture = Some(Texture { format, names, graphics: graphics.clone() });
-            Ok(())
-        })?;
-        let texture = texture.ok_or_else(|| Error::device("OpenGL gave no texture"))?;
-        Ok(Memory::new(0, format.bytes(), texture))
+            let names = Names { front: create_color(context, &format)?, spare: None, depth: None };
+            let texture = Texture { format, names: names.into(), graphics: graphics.clone() };
+            Ok(Memory::new(0, format.bytes(), texture))
+        })
     }
 
     pub fn of(memory: &Memory) -> Result<&Texture> {
@@ -142,7 +148,7 @@ impl Texture {
 
     pub(super) fn spare(&self, context: &Context) -> Result<glow::Texture> {
         let spare = &mut self.names.lock().spare;
-        let name = spare.map_or_else(|| create_color(context, &self.format, false), Ok)?;
+        let name = spare.map_or_else(|| create_color(context, &self.format), Ok)?;
         Ok(*spare.insert(name))
     }
 
@@ -162,7 +168,6 @@ impl Texture {
         let depth = &mut self.names.lock().depth;
         let is_new = depth.is_none() && is_needed;
         if is_new {
-            let transfer = (glow::DEPTH_COMPONENT, glow::FLOAT);
             // SAFETY: the context is current, and no contents are given.
             unsafe {
                 let sampled = context.gl.get_parameter_texture(glow::TEXTURE_BINDING_2D);
@@ -170,7 +175,7 @@ impl Texture {
                     context,
                     self.format.size,
                     glow::DEPTH_COMPONENT32F,
-                    transfer,
+                    DEPTHS,
                     None,
                 )?);
                 context.gl.bind_texture(TEXTURE_2D, sampled);
@@ -189,7 +194,7 @@ impl Texture {
         self.graphics.checked("read a depth buffer", |context| unsafe {
             let out = PixelPackData::Slice(Some(bytemuck::cast_slice_mut(&mut depths)));
             context.gl.bind_texture(TEXTURE_2D, Some(depth));
-            context.gl.get_tex_image(TEXTURE_2D, 0, glow::DEPTH_COMPONENT, glow::FLOAT, out);
+            context.gl.get_tex_image(TEXTURE_2D, 0, DEPTHS.0, DEPTHS.1, out);
             Ok(())
         })?;
         Ok(Some(depths))
@@ -202,39 +207,22 @@ impl Texture {
         let bytes = bytemuck::cast_slice(depths.get(..width * height).ok_or_else(wrong_size)?);
         // SAFETY: the context is current, and there is a number for every texel.
         self.graphics.checked("write a depth buffer", |context| unsafe {
-            let (order, contents) = (glow::DEPTH_COMPONENT, PixelUnpackData::Slice(Some(bytes)));
             context.gl.bind_texture(TEXTURE_2D, self.depth(context, true)?.0);
-            context.gl.tex_sub_image_2d(
-                TEXTURE_2D,
-                0,
-                0,
-                0,
-                width as i32,
-                height as i32,
-                order,
-                glow::FLOAT,
-                contents,
-            );
+            replace(context, self.format.size, DEPTHS, PixelUnpackData::Slice(Some(bytes)));
             Ok(())
         })
     }
 
     pub(super) fn load(&self, context: &Context, buffer: &Buffer) {
-        let (gl, (order, scalar)) = (&context.gl, transfer_format(&self.format));
-        let [width, height] = self.format.size.map(|side| side as i32);
+        let (gl, format) = (&context.gl, &self.format);
         // SAFETY: the context is current, and the driver checks the buffer's size.
         unsafe {
             gl.bind_texture(TEXTURE_2D, Some(self.front()));
             gl.bind_buffer(glow::PIXEL_UNPACK_BUFFER, Some(buffer.name));
-            gl.tex_sub_image_2d(
-                TEXTURE_2D,
-                0,
-                0,
-                0,
-                width,
-                height,
-                order,
-                scalar,
+            replace(
+                context,
+                format.size,
+                transfer_format(format),
                 PixelUnpackData::BufferOffset(0),
             );
             gl.bind_buffer(glow::PIXEL_UNPACK_BUFFER, None);

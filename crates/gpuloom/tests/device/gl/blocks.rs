@@ -291,3 +291,20 @@ fn bytes_fit_any_block_that_they_are_enough_for() {
     refused(folder.build(&json.replace("16", "2")), Faulty, &["needs 4 bytes"]);
     refused(folder.build(&json.replace("void", "List")), Faulty, &["no fixed length", "`void`"]);
 }
+
+#[test]
+fn every_block_of_an_array_is_checked() {
+    for (storage, key) in [("uniform", "ubos"), ("buffer", "ssbos")] {
+        let shader = format!(
+            "#version 430\nlayout(local_size_x = 1) in; layout(std140) {storage} B {{ vec4 v; }} b[2];
+             buffer R {{ float result; }}; void main() {{ result = b[0].v.x + b[1].v.x; }}"
+        );
+        let folder = Folder::with(&[("a.comp", &shader)]);
+        let json = r#"{buffers: {one: {type: "float4", shape: 1, init: 1}, two: {type: "float4", shape: 1, init: 2}, R: {type: "float", shape: 1}},
+            pipeline: [{GL "a.comp", dispatch: 1, KEY: {"B[0]": "one", "B[1]": "two"}}]}"#
+            .replace("KEY", key);
+        assert_eq!(read::<f32>(&mut folder.run(1, &json), "R"), [3.0]);
+        let integers = json.replace(r#"two: {type: "float4""#, r#"two: {type: "int4""#);
+        refused(folder.build(&integers), Faulty, &["block `B[1]`", "`v` meets `int`"]);
+    }
+}

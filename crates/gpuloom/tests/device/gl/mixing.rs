@@ -87,3 +87,16 @@ fn pipelines_can_be_used_from_a_thread_pool() {
         [[1.0; 4]; 16]
     );
 }
+
+#[test]
+fn an_empty_buffer_goes_between_a_kernel_and_a_shader() {
+    let shader = "layout(local_size_x = 1) in; buffer X { vec4 x[]; }; buffer N { int n; };
+        void main() { n = 7 + x.length(); if (x.length() > 0) x[0]++; }";
+    let mut p = Folder::with(&[KERNELS, ("a.comp", shader)]).run(
+        2,
+        r#"{
+        buffers: {x: {type: "float4", shape: 0}, n: {type: "int", shape: 1}},
+        pipeline: [{CL "k.cl", kernel: "twice", global: 0}, {GL "a.comp", dispatch: 1}]}"#,
+    );
+    assert_eq!((read::<i32>(&mut p, "n"), read::<f32>(&mut p, "x")), (vec![7], vec![]));
+}
