@@ -79,6 +79,11 @@ fn render_passes_need_only_opengl_3_3_and_compute_passes_say_what_they_need() {
     let folder = Folder::with(&[
         ("a.comp", "layout(local_size_x = 1) in; void main() {}"),
         ("c.json", json),
+        (
+            "block.frag",
+            "#version 330\n#extension GL_ARB_shader_storage_buffer_object : enable
+             buffer B { vec4 v; }; out vec4 c; void main() { c = v; }",
+        ),
     ]);
     // Only Mesa can be made to look old.
     if expect(run_with(&folder, "explain c.json", &old[2..]), 0, &[]).contains("llvmpipe") {
@@ -88,6 +93,7 @@ fn render_passes_need_only_opengl_3_3_and_compute_passes_say_what_they_need() {
             1,
             &["`a.comp` needs OpenGL 4.3", "OpenGL 3.3", "in pass `move`"],
         );
+        expect(run_with(&folder, "check block.frag", &old), 1, &["needs OpenGL 4.3"]);
     }
 }
 

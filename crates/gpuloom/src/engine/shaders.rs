@@ -3,9 +3,11 @@
 use super::Engine;
 use crate::backend::gl::{Graphics, GraphicsInfo, Program};
 use crate::error::{Error, Faults, Result, quoted_list};
-use crate::plan::gl::Shader;
+use crate::plan::gl::{Interface, Shader};
 use crate::source::Source;
-use crate::source::glsl::{Adapted, DEFAULT_VERTEX_SHADER, Form, Glsl, Stage, Storage};
+use crate::source::glsl::{
+    Adapted, COMPUTE_VERSION, DEFAULT_VERTEX_SHADER, Form, Global, Glsl, Stage, Storage,
+};
 use crate::text::TextFile;
 use std::sync::Arc;
 
@@ -13,6 +15,9 @@ use std::sync::Arc;
 /// no result may depend on a timer.
 const WEAK_AT_GRAPHICS: [&str; 8] =
     ["H100", "H200", "H800", "H20", "GH200", "B200", "GB200", "GB300"];
+
+/// The version that brought images and barriers.
+const IMAGE_VERSION: u32 = 420;
 
 /// The shaders of one pass.
 pub(crate) struct ShaderSource {
@@ -133,31 +138,15 @@ impl Stages {
             .iter()
             .zip(&versions)
             .map(|(stage, &version)| (stage.stage, stage.adapt(version, Form::Plain)));
-        let (mut program, mut interface) = self.link(graphics, plain.collect())?;
+        let plain = self.link(graphics, plain.collect())?;
+        let converted = (!source.is_compute && prefers_compute(graphics.info()))
+            .then(|| self.link_as_compute(graphics, source, versions[1]));
+        let ((program, mut interface), stores_targets, why_not_compute) = match converted {
+            Some(Ok(converted)) => (converted, true, None),
+            Some(Err(why)) => (plain, false, Some(why)),
+            None => (plain, false, None),
+        };
         interface.outputs = if source.is_compute { Vec::new() } else { main.outputs() };
-
-        let (mut stores_targets, mut why_not_compute) = (false, None);
-        if !source.is_compute && prefers_compute(graphics.info()) {
-            why_not_compute = match source.plain_targets {
-                None => Some("it has a vertex shader, blending or depth".into()),
-                Some(targets) => main.why_not_compute().or_else(|| {
-                    let text = main.adapt(versions[1], Form::Compute { targets });
-                    let converted = match self.link(graphics, vec![(Stage::Compute, text)]) {
-                        Ok(converted) => converted,
-                        Err(error) => {
-                            return Some(format!(
-                                "it doesn't build as one: {}",
-                                error.log().lines().next().unwrap_or_default()
-                            ));
-                        }
-                    };
-                    let outputs = std::mem::take(&mut interface.outputs);
-                    (program, interface, stores_targets) = (converted.0, converted.1, true);
-                    interface.outputs = outputs;
-                    None
-                }),
-            };
-        }
         let shader = Shader {
             name: std::path::Path::new(&main.name)
                 .file_name()
@@ -182,11 +171,28 @@ impl Stages {
         Ok(BuiltShader { shader: shader.into(), key: self.key(graphics, source), files })
     }
 
+    /// The fragment shader as a compute shader, or why it can't be one.
+    fn link_as_compute(
+        &self,
+        graphics: &Graphics,
+        source: &ShaderSource,
+        version: u32,
+    ) -> Result<(Program, Interface), String> {
+        let targets = source.plain_targets.ok_or("it has a vertex shader, blending or depth")?;
+        if let Some(why) = self.main().why_not_compute() {
+            return Err(why);
+        }
+        let text = self.main().adapt(version, Form::Compute { targets });
+        self.link(graphics, vec![(Stage::Compute, text)]).map_err(|error| {
+            format!("it doesn't build as one: {}", error.log().lines().next().unwrap_or_default())
+        })
+    }
+
     fn link(
         &self,
         graphics: &Graphics,
         stages: Vec<(Stage, Adapted)>,
-    ) -> Result<(Program, crate::plan::gl::Interface)> {
+    ) -> Result<(Program, Interface)> {
         let texts: Vec<_> = stages.iter().map(|(stage, text)| (*stage, text.text())).collect();
         let globals: Vec<_> = (self.0.iter())
             .flat_map(|stage| {
@@ -214,8 +220,15 @@ impl Stages {
 /// The first version as which the stage compiles. If none does, the error is the shortest one.
 fn version_for(graphics: &Graphics, stage: &Glsl) -> Result<u32> {
     let (info, least) = (graphics.info(), stage.least_version());
-    if least > info.version {
-        let (major, minor) = (least / 100, least / 10 % 10);
+    // An extension lets an older driver compile these, but they would get no bindings or barriers.
+    let needs = |global: &Global| match global.storage {
+        Storage::Buffer => COMPUTE_VERSION,
+        _ if global.type_name.ends_with("image2D") => IMAGE_VERSION,
+        _ => least,
+    };
+    let needed = stage.globals.iter().map(needs).fold(least, u32::max);
+    if needed > info.version {
+        let (major, minor) = (needed / 100, needed / 10 % 10);
         return Err(Error::device(format!(
             "`{}` needs OpenGL {major}.{minor}, but the driver is {info}",
             stage.name
@@ -238,5 +251,5 @@ fn prefers_compute(info: &GraphicsInfo) -> bool {
         Some(choice) => choice == "compute",
         None => info.renderer.split([' ', '/', '-']).any(|word| WEAK_AT_GRAPHICS.contains(&word)),
     };
-    is_faster && info.version >= crate::source::glsl::COMPUTE_VERSION
+    is_faster && info.version >= COMPUTE_VERSION
 }
