@@ -57,7 +57,8 @@ fn a_restart_gives_the_first_frames_again() {
         (read::<i32>(&mut p, "x"), channel(&mut p, "from", 0), p.frame()),
         (vec![1002, 1, 0], vec![6.0], 1)
     );
-    assert!(times["count"] > 0.0 && times["add.frag"] > 0.0);
+    // A pass of one item may end within the tick of the device's clock in which it began.
+    assert!(["count", "add.frag"].iter().all(|&pass| times.contains_key(pass)), "{times:?}");
 }
 
 #[test]
