@@ -2,12 +2,12 @@
 
 use super::caches::Caches;
 use super::device::create_context;
-use super::system::{self, Support};
+use super::system::{self, Current};
 use crate::error::{Error, Result};
 use crate::plan::gl::GlLimits;
 use glow::HasContext;
 use glutin::config::Config;
-use glutin::context::{NotCurrentContext, PossiblyCurrentContext, Robustness};
+use glutin::context::{NotCurrentContext, Robustness};
 use glutin::display::{Display, GetGlDisplay, GlDisplay};
 use std::cell::RefCell;
 use std::ffi::CString;
@@ -64,8 +64,7 @@ pub(super) struct Context {
     pub version: u32,
     pub caches: RefCell<Caches>,
     display: Display,
-    current: PossiblyCurrentContext,
-    _support: Support,
+    _current: Current,
 }
 
 impl Graphics {
@@ -165,13 +164,6 @@ impl Drop for Thread {
     }
 }
 
-impl Drop for Context {
-    fn drop(&mut self) {
-        // One that is current would outlive this.
-        let _ = glutin::context::PossiblyCurrentGlContext::make_not_current_in_place(&self.current);
-    }
-}
-
 fn run_in<T: Send>(pool: &rayon::ThreadPool, work: impl FnOnce() -> T + Send) -> T {
     if rayon::current_thread_index().is_none() || pool.current_thread_index().is_some() {
         return pool.install(work);
@@ -183,7 +175,7 @@ fn run_in<T: Send>(pool: &rayon::ThreadPool, work: impl FnOnce() -> T + Send) ->
 
 impl Context {
     fn new(context: NotCurrentContext) -> Result<Context, String> {
-        let (display, (current, _support)) = (context.display(), system::make_current(context)?);
+        let (display, _current) = (context.display(), Current::new(context)?);
         // SAFETY: the context is current, and the loader is its display's.
         unsafe {
             let gl =
@@ -193,7 +185,7 @@ impl Context {
             gl.pixel_store_i32(glow::PACK_ALIGNMENT, 1);
             gl.pixel_store_i32(glow::UNPACK_ALIGNMENT, 1);
             let version = gl.version().major * 100 + gl.version().minor * 10;
-            Ok(Context { gl, version, caches: RefCell::default(), display, current, _support })
+            Ok(Context { gl, version, caches: RefCell::default(), display, _current })
         }
     }
 

@@ -1,14 +1,13 @@
 //! Contexts with no window, on macOS.
 
 use super::device::{create_context, windowless_config};
-use glutin::context::{NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext};
+use glutin::context::{AsRawContext, NotCurrentContext, RawContext};
 use glutin::display::{Display, DisplayApiPreference};
+use objc2::runtime::AnyObject;
+use objc2::{class, msg_send};
 use raw_window_handle::AppKitDisplayHandle;
 
 pub const REMEDIES: &[&str] = &[];
-
-/// What a context needs for as long as it is current.
-pub struct Support;
 
 /// The system chooses the device.
 pub fn contexts(
@@ -21,12 +20,27 @@ pub fn contexts(
     Ok(std::iter::once(create_context(&config, None)))
 }
 
-pub fn make_current(
-    context: NotCurrentContext,
-) -> Result<(PossiblyCurrentContext, Support), String> {
-    let context = context.treat_as_possibly_current();
-    let PossiblyCurrentContext::Cgl(cgl) = &context;
-    cgl.make_current_surfaceless().map(|()| (context, Support)).map_err(|e| e.to_string())
+/// A context that is current on this thread, until it is dropped.
+///
+/// glutin's own calls for that wait for the main thread, which may be waiting for this one.
+pub struct Current {
+    _context: NotCurrentContext,
+}
+
+impl Current {
+    pub fn new(context: NotCurrentContext) -> Result<Current, String> {
+        let RawContext::Cgl(raw) = context.raw_context();
+        // SAFETY: it is an `NSOpenGLContext` with no view, which any thread may use.
+        let () = unsafe { msg_send![raw.cast::<AnyObject>(), makeCurrentContext] };
+        Ok(Current { _context: context })
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: the class has this method, which concerns only the calling thread.
+        let () = unsafe { msg_send![class!(NSOpenGLContext), clearCurrentContext] };
+    }
 }
 
 /// OpenCL shares only with EGL's contexts.

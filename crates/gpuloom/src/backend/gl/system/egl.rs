@@ -3,7 +3,8 @@
 use super::device::{create_context, windowless_config};
 use glutin::api::egl::{device::Device, display::Display as Egl};
 use glutin::context::{
-    AsRawContext, NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext, RawContext,
+    AsRawContext, NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext,
+    PossiblyCurrentGlContext, RawContext,
 };
 use glutin::display::{AsRawDisplay, Display, GetGlDisplay, RawDisplay};
 
@@ -11,9 +12,6 @@ pub const REMEDIES: &[&str] = &[
     "on Debian or Ubuntu: sudo apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri",
     "Mesa runs shaders on the CPU, and on AMD's and Intel's GPUs; NVIDIA's driver brings its own",
 ];
-
-/// What a context needs for as long as it is current.
-pub struct Support;
 
 /// One for each device, best first, each made when it is asked for.
 pub fn contexts(
@@ -31,19 +29,28 @@ pub fn contexts(
     }))
 }
 
-pub fn make_current(
-    context: NotCurrentContext,
-) -> Result<(PossiblyCurrentContext, Support), String> {
-    let context = context.treat_as_possibly_current();
-    match &context {
-        PossiblyCurrentContext::Egl(egl) => {
-            egl.make_current_surfaceless().map_err(|e| e.to_string())
+/// A context that is current on this thread, until it is dropped.
+pub struct Current(PossiblyCurrentContext);
+
+impl Current {
+    pub fn new(context: NotCurrentContext) -> Result<Current, String> {
+        let context = context.treat_as_possibly_current();
+        match &context {
+            PossiblyCurrentContext::Egl(egl) => {
+                egl.make_current_surfaceless().map_err(|e| e.to_string())
+            }
+            // Another crate may have turned GLX on.
+            #[allow(unreachable_patterns)]
+            _ => Err("a context with no window needs EGL".into()),
         }
-        // Another crate may have turned GLX on.
-        #[allow(unreachable_patterns)]
-        _ => Err("a context with no window needs EGL".into()),
+        .map(|()| Current(context))
     }
-    .map(|()| (context, Support))
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        let _ = self.0.make_not_current_in_place();
+    }
 }
 
 /// The display and the context, as OpenCL takes them for sharing.

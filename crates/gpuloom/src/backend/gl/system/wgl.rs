@@ -2,7 +2,9 @@
 
 use super::device::create_context;
 use glutin::config::{Api, Config, ConfigTemplateBuilder, GetGlConfig};
-use glutin::context::{NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext};
+use glutin::context::{
+    NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext, PossiblyCurrentGlContext,
+};
 use glutin::display::{Display, DisplayApiPreference, GetGlDisplay, GlDisplay};
 use glutin::surface::{Surface, SurfaceAttributesBuilder, WindowSurface};
 use raw_window_handle::{RawWindowHandle, Win32WindowHandle, WindowsDisplayHandle};
@@ -12,12 +14,6 @@ use windows_sys::Win32::System::LibraryLoader::GetModuleHandleW;
 use windows_sys::Win32::UI::WindowsAndMessaging as win;
 
 pub const REMEDIES: &[&str] = &["install the GPU's driver from its vendor"];
-
-/// What a context needs for as long as it is current.
-pub struct Support {
-    _surface: Surface<WindowSurface>,
-    _window: Window,
-}
 
 /// The system chooses the device.
 pub fn contexts(
@@ -39,14 +35,28 @@ pub fn contexts(
     Ok(std::iter::once(create_context(&config, None)))
 }
 
-/// Not every driver takes a context with no surface.
-pub fn make_current(
-    context: NotCurrentContext,
-) -> Result<(PossiblyCurrentContext, Support), String> {
-    let window = Window::new()?;
-    let surface = window.surface(&context.config())?;
-    let context = context.make_current(&surface).map_err(|e| e.to_string())?;
-    Ok((context, Support { _surface: surface, _window: window }))
+/// A context that is current on this thread, until it is dropped.
+pub struct Current {
+    // In this order, each goes before what it needs.
+    context: PossiblyCurrentContext,
+    _surface: Surface<WindowSurface>,
+    _window: Window,
+}
+
+impl Current {
+    /// Not every driver takes a context with no surface.
+    pub fn new(context: NotCurrentContext) -> Result<Current, String> {
+        let window = Window::new()?;
+        let surface = window.surface(&context.config())?;
+        let context = context.make_current(&surface).map_err(|e| e.to_string())?;
+        Ok(Current { context, _surface: surface, _window: window })
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        let _ = self.context.make_not_current_in_place();
+    }
 }
 
 /// OpenCL shares only with EGL's contexts.
