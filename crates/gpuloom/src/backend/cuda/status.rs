@@ -30,6 +30,8 @@ pub fn failure(action: &str, status: CUresult) -> Error {
         | CUresult::CUDA_ERROR_INVALID_PC
         | CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR
         | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
+        | CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED
+        | CUresult::CUDA_ERROR_EXTERNAL_DEVICE
         | CUresult::CUDA_ERROR_ASSERT => error.help("this process can't use the GPU again"),
         _ => error,
     }

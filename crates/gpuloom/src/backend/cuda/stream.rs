@@ -115,23 +115,23 @@ impl Stream {
         self.then(queue).inspect_err(|fault| self.state.lock().fault = Some(fault.clone()))
     }
 
+    /// Waits even after a fault, since callers then free what queued work may be using.
     pub fn finish(&self) -> Result<()> {
-        let finished: SmallVec<[_; 8]> = {
+        let (sent, finished): (_, SmallVec<[_; 8]>) = {
             let state = &mut *self.state.lock();
             state.burst = Burst::default();
-            state.in_use.drain().collect()
+            (self.send_held(state, true), state.in_use.drain().collect())
         };
-        let result = self.then(synchronize);
+        let waited = self.device.enter().and_then(|_entered| synchronize(self.handle.0));
         drop(finished);
-        result
+        sent.and(waited)
     }
 
     fn send_held(&self, state: &mut State, may_recur: bool) -> Result<()> {
         let State { held, graphs, in_use, fault, .. } = state;
-        if let Some(fault) = fault.take() {
-            return Err(fault);
-        } else if held.is_empty() {
-            return Ok(());
+        let earlier = fault.take().map_or(Ok(()), Err);
+        if held.is_empty() {
+            return earlier;
         }
         let (_entered, context, stream) =
             (self.device.enter()?, self.device.context()?, self.handle.0);
@@ -157,7 +157,7 @@ impl Stream {
             }
         }
         held.clear();
-        result
+        earlier.and(result)
     }
 
     /// Returns whether there is a timer.
@@ -204,7 +204,7 @@ fn print(stream: sys::CUstream) -> Result<()> {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let _ = self.then(synchronize);
+        let _ = self.finish();
         if let Ok(_entered) = self.device.enter() {
             std::mem::take(self.state.get_mut()).timer.iter().for_each(Thread::unpark);
             // SAFETY: the stream is ours, and idle.
