@@ -6,7 +6,7 @@ use crate::data::Scalar;
 use crate::error::{Error, Result};
 use crate::source::glsl::{Form, Glsl, Stage};
 use crate::source::occa::{self, Operator, Style};
-use crate::source::variants::{Promises, Recipe, Rewriter, Rounding, Tile};
+use crate::source::variants::{Promises, Recipe, Rewriter, Rounding, Tile, Variant};
 use crate::source::{Compiler, Expanded, Library, Probe, Source, expression};
 use crate::text::TextFile;
 
@@ -20,7 +20,7 @@ pub const TARGETS: [(&str, Target); 8] = [
     ("loops", |text| accepted(loops(text))),
     ("variants", |text| variants(text).is_some()),
     ("sizes", sizes),
-    ("ptx", |text| accepted(adapt_ptx(text))),
+    ("ptx", |text| accepted(adapt_ptx(text)) | vary_ptx(text).is_ok()),
     ("glsl", |text| accepted(glsl(text))),
     ("obj", |text| accepted(crate::pipeline::read_obj(&TextFile::inline("a.obj", text)))),
 ];
@@ -116,6 +116,19 @@ fn adapt_ptx(text: &str) -> Result<()> {
     })
 }
 
+/// The text is the body of a kernel, then after `//` that of its variant, which by default is the same.
+fn vary_ptx(text: &str) -> Result<(), String> {
+    let (original, ours) = text.split_once("//").unwrap_or((text, text));
+    let plain = format!(".entry f()\n{{\n{original}\n}}\n");
+    let both =
+        format!("{plain}.entry scale(.param .u64 x, .param .u32 scale_param_1)\n{{\n{ours}\n}}");
+    let origins = vec![None, Some(0), Some(1), Some(0)];
+    let variant =
+        Variant { text: String::new(), origins, kernel: "scale".into(), reads_extent: false };
+    let kept = ptx::keep_arithmetic(&plain, &both, &variant, &["f"])?;
+    adapt_ptx(&ptx::with_registers_for(&kept, "scale", 2)).map_err(|error| error.to_string())
+}
+
 fn glsl(text: &str) -> Result<()> {
     let stage = [Stage::Fragment, Stage::Vertex, Stage::Compute][text.len() % 3];
     let shader = Glsl::read(&text.into(), stage, &|probe| probe.len() % 2 == 0)?;
@@ -137,7 +150,7 @@ fn each_target_tells_sound_text_from_faulty() {
         ("@kernel void f(int *x) { for (int p = 0; p < 2; ++p; @outer) x[p] = 1; }", "@kernel {"),
         ("kernel void k(global int *x) { x[get_global_id(0)] = 1; }", "#pragma pack"),
         ("(n + 63) / 64", "m + 1"),
-        (".entry k() { ret; }", ".entry k("),
+        (".entry k() { ret; }", ".entry k(\nadd.f32 %a, %b, %c; //"),
         ("void main() {}", "//<<<A"),
         ("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3", "f 1"),
     ];

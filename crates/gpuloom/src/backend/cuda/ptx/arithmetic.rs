@@ -80,7 +80,7 @@ impl<'a> Code<'a> {
         if used_by(entry, &by_name).iter().any(hides_arithmetic) {
             return Err("a function that it calls is not inlined".into());
         }
-        let (mut all, mut origin, mut block, mut private_bytes) = (Vec::new(), None, 0, 0);
+        let (mut all, mut origin, mut block, mut private_bytes) = (Vec::new(), None, 0, 0usize);
         for line in entry.body.lines().map(str::trim) {
             let number = |word: Option<&str>| word.and_then(|word| word.parse::<usize>().ok());
             let mut parts = words(line).skip(usize::from(line.starts_with('@')));
@@ -88,7 +88,9 @@ impl<'a> Code<'a> {
                 ".loc" => {
                     origin = number(parts.nth(1)).and_then(|at| *origins.get(at.checked_sub(1)?)?)
                 }
-                ".local" => private_bytes += number(parts.last()).unwrap_or(0),
+                ".local" => {
+                    private_bytes = private_bytes.saturating_add(number(parts.last()).unwrap_or(0))
+                }
                 _ if line.ends_with(':') => block += 1,
                 opcode if opcode.starts_with("bra") => block += 1,
                 opcode if opcode.starts_with(char::is_alphabetic) => {
@@ -230,7 +232,7 @@ pub fn keep_arithmetic(
         }
         theirs.check_built_ins()?;
         kinds.extend(theirs.rounding().map(Instruction::kind));
-        private_bytes += theirs.private_bytes;
+        private_bytes = theirs.private_bytes.saturating_add(private_bytes);
         let unknowns = theirs.unknowns();
         for instruction in theirs.rounding().filter(|instruction| instruction.is_approximate()) {
             for &operand in instruction.sources.iter().filter(|source| !unknowns.contains(*source))
@@ -376,6 +378,15 @@ mod tests {
                 .unwrap_err()
                 .contains("shares")
         );
+    }
+
+    #[test]
+    fn a_variant_may_not_need_much_more_private_memory() {
+        let arrays = |bytes: usize| format!("11 .local .b8 array[{bytes}];").repeat(2);
+        assert!(keep(&arrays(1), &arrays(512)).is_ok() && keep(&arrays(999), &arrays(999)).is_ok());
+        for bytes in [513, usize::MAX] {
+            assert!(keep(&arrays(1), &arrays(bytes)).unwrap_err().contains("private memory"));
+        }
     }
 
     #[test]
