@@ -29,6 +29,7 @@ class Post:
         self._mpi: Any = sys.modules.get("mpi4py.MPI")
         if self._mpi is None or not isinstance(comm, self._mpi.Intracomm):
             raise TypeError(f"expected an mpi4py communicator, but got a `{type(comm).__name__}`")
+        self._check_usable()
         if Post._key is None:
             Post._key = comm.Create_keyval()
         if comm.Get_attr(Post._key) is None:
@@ -40,21 +41,25 @@ class Post:
         _abandoned.extend(self._sending)
 
     def send(self, to: int, message: bytes) -> None:
-        self._sending.append((self._open().Isend(message, to, self._tag), message))
+        self._check_usable()
+        self._sending.append((self._comm.Isend(message, to, self._tag), message))
 
     def is_sending(self) -> bool:
-        self._open()
+        self._check_usable()
         self._sending = [sent for sent in self._sending if not sent[0].Test()]
         return bool(self._sending)
 
     def receive(self) -> tuple[int, bytearray] | None:
+        self._check_usable()
         status = self._mpi.Status()
-        if (found := self._open().Improbe(tag=self._tag, status=status)) is None:
+        if (found := self._comm.Improbe(tag=self._tag, status=status)) is None:
             return None
         found.Recv(message := bytearray(status.Get_count()))
         return status.Get_source(), message
 
-    def _open(self) -> Any:
-        if self._mpi.Is_finalized():
+    def _check_usable(self) -> None:
+        mpi = self._mpi
+        if mpi.Is_finalized():
             raise RuntimeError("it has been finalized")
-        return self._comm
+        if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
+            raise RuntimeError("it was not initialized for other threads")
