@@ -62,6 +62,9 @@ def test_a_failure_on_one_rank_is_an_error_on_all(mpirun):
         for odd, words in [(2, "different"), (0.5, "can't take `by`"), (object(), "can't take")]:
             with pytest.raises(loom.ArgumentError, match=words):
                 split.execute(9, [out, odd if rank == 2 else 1])
+        # Only rank 0 converts the results.
+        with pytest.raises(loom.ArgumentError, match="`y`"):
+            split.execute(9, [loom.OutputBuffer(9, np.int8), 2])
         y = split.execute(9, [out, 1])
         assert rank or y[8] == 64
         with pytest.raises(loom.ArgumentError, match="different partitions"):
@@ -71,6 +74,38 @@ def test_a_failure_on_one_rank_is_an_error_on_all(mpirun):
         else:
             with pytest.raises(loom.DeviceError, match="rank 1 has left"):
                 split.execute(9, [out, 1])
+    """)  # fmt: skip
+
+
+def test_a_runners_ranks_all_hear_of_what_only_one_got_wrong(mpirun):
+    mpirun(2, """
+        from pathlib import Path
+        r, u = loom.Runner([2, 2], comm=comm), np.array([1, 2]) + 10 * rank
+        r.define_bindings(loom.InOut("U").bind(u), loom.Temp("T").type("if"[rank]).size(2))
+        r.allocate_device()
+        config = r.configure_kernel("f", r.param("U"))
+        source = f"kernel void f({config.opencl_signature}) {{}}"
+        with pytest.raises(loom.Error, match="absent.cl"):
+            r.build_kernel(Path("absent.cl") if rank else source, "f")
+        route = (0, [1], 1, [0])
+        for name, routes in [("U", [route] * rank), ("U", [(0, [rank], 1, [0])]), ("T", [route])]:
+            with pytest.raises(loom.ArgumentError, match="disagree"):
+                r.define_exchange(name, name, routes)
+        r.exchange(r.define_exchange("U", "U", [route]))
+        r.copy_from_device("U")
+        assert u.tolist() == [[1, 2], [2, 12]][rank]
+    """)  # fmt: skip
+
+
+def test_only_threads_that_mpi_allows_call_it(mpirun, monkeypatch):
+    monkeypatch.setenv("MPI4PY_RC_THREAD_LEVEL", "funneled")
+    mpirun(2, """
+        from concurrent.futures import ThreadPoolExecutor
+        split, arguments = loom.Split(SQUARE, comm=comm), [loom.OutputBuffer(9), 1]
+        with pytest.raises(loom.DeviceError, match="other threads"):
+            ThreadPoolExecutor().submit(split.execute, 9, arguments).result()
+        y = split.execute(9, arguments)
+        assert rank or y[8] == 64
     """)  # fmt: skip
 
 

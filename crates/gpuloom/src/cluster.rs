@@ -2,7 +2,7 @@
 
 use crate::engine::Poll;
 use crate::error::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::VecDeque;
@@ -39,7 +39,8 @@ pub(crate) enum Topic {
     Exchange,
 }
 
-/// The ranks that share some work. When a rank drops its last copy, those that wait for it get an error.
+/// The ranks that share some work. When a rank drops its last copy, or is interrupted while it talks to
+/// the others, those that wait for it get an error.
 #[derive(Clone)]
 pub struct Cluster {
     post: Arc<Mutex<Post>>,
@@ -55,9 +56,10 @@ struct Post {
     inbox: VecDeque<(usize, u8, Vec<u8>)>,
     /// By rank.
     peers: Vec<Peer>,
+    has_left: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Peer {
     partial: Vec<u8>,
     has_left: bool,
@@ -69,10 +71,13 @@ impl Cluster {
     /// Every rank makes this call.
     pub fn new(communicator: impl Communicator + 'static) -> Result<Cluster> {
         let (rank, size) = communicator.rank_and_size();
+        // Every agreement passes through rank 0.
+        let peer = |other| Peer { is_contact: (rank == 0) != (other == 0), ..Peer::default() };
         let post = Post {
             communicator: Box::new(communicator),
             inbox: VecDeque::new(),
-            peers: vec![Peer::default(); size],
+            peers: (0..size).map(peer).collect(),
+            has_left: false,
         };
         let cluster = Cluster { post: Arc::new(post.into()), rank, size, neighbours: [0, 1] };
         let machines: Vec<String> =
@@ -121,36 +126,26 @@ impl Cluster {
         // As text, so that ranks in different calls still understand one another's errors.
         let own: Shared<String> =
             own.map(|value| to_json(&value)).map_err(|error| shared(self.rank, &error));
-        let all: Shared<Vec<String>> = if self.rank == 0 {
+        let open = |all: Shared<Vec<String>>| all.map_err(|(kind, text)| Error::new(kind, text));
+        let all = if self.rank == 0 {
             let others = (1..self.size).map(|rank| {
                 self.receive_json(rank, Topic::Agreement)
                     .unwrap_or_else(|error| Err(shared(0, &error)))
             });
             let all: Shared<_> = [own].into_iter().chain(others.collect::<Vec<_>>()).collect();
-            self.broadcast(Topic::Agreement, to_json(&all).as_bytes())?;
-            all
+            let told = self.broadcast(Topic::Agreement, to_json(&all).as_bytes());
+            open(all).and_then(|all| told.map(|()| all))
         } else {
-            self.send(0, Topic::Agreement, to_json(&own).into_bytes())?;
-            self.receive_json(0, Topic::Agreement)?
+            self.send(0, Topic::Agreement, to_json(&own).into_bytes())
+                .and_then(|()| open(self.receive_json(0, Topic::Agreement)?))
         };
-        let all = all.map_err(|(kind, text)| own_error.unwrap_or(Error::new(kind, text)))?;
+        let all = all.map_err(|error| own_error.unwrap_or(error))?;
         all.iter().map(|text| from_json(text.as_bytes())).collect()
     }
 
     /// Returns at once; the message goes out while the rank [receives](Self::try_receive).
-    pub(crate) fn send(&self, to: usize, topic: Topic, mut bytes: Vec<u8>) -> Result<()> {
-        let mut post = self.post.lock();
-        post.peers[to].is_contact = true;
-        if post.peers[to].has_left {
-            return Ok(());
-        }
-        let last = bytes.len().saturating_sub(1) / PIECE_BYTES * PIECE_BYTES;
-        for piece in bytes[..last].chunks(PIECE_BYTES) {
-            post.communicator.send(to, [piece, &[MORE]].concat())?;
-        }
-        bytes.drain(..last);
-        bytes.push(topic as u8);
-        post.communicator.send(to, bytes)
+    pub(crate) fn send(&self, to: usize, topic: Topic, bytes: Vec<u8>) -> Result<()> {
+        self.in_step(self.post().and_then(|mut post| post.send(to, topic, bytes)))
     }
 
     /// From this rank to every other, and a wait until it is out.
@@ -166,8 +161,8 @@ impl Cluster {
 
     /// Waits until all that was sent is out, since MPI makes progress only within its calls.
     pub(crate) fn flush(&self) -> Result<()> {
-        patiently(|| {
-            let mut post = self.post.lock();
+        self.wait(|| {
+            let mut post = self.post()?;
             post.collect()?;
             let is_hopeless = post.peers.iter().any(|peer| peer.has_left && peer.is_contact);
             Ok((!post.communicator.is_sending()? || is_hopeless).then_some(()))
@@ -180,7 +175,7 @@ impl Cluster {
         from: Option<usize>,
         topic: Topic,
     ) -> Result<Option<(usize, Vec<u8>)>> {
-        let mut post = self.post.lock();
+        let mut post = self.post()?;
         post.collect()?;
         let is_awaited = |rank: usize| from.is_none_or(|from| from == rank);
         if let Some(index) =
@@ -188,15 +183,29 @@ impl Cluster {
         {
             return Ok(post.inbox.remove(index).map(|(rank, _, bytes)| (rank, bytes)));
         }
-        match (0..self.size).find(|&rank| is_awaited(rank) && post.peers[rank].has_left) {
-            Some(rank) => Err(Error::device(format!("rank {rank} has left the run"))
-                .help("its own error, if it had one, says why")),
-            None => Ok(None),
-        }
+        let gone = (0..self.size).find(|&rank| is_awaited(rank) && post.peers[rank].has_left);
+        gone.map_or(Ok(None), |rank| Err(has_left(rank)))
     }
 
     pub(crate) fn receive(&self, from: usize, topic: Topic) -> Result<Vec<u8>> {
-        patiently(|| self.try_receive(Some(from), topic)).map(|message| message.1)
+        self.wait(|| self.try_receive(Some(from), topic)).map(|message| message.1)
+    }
+
+    /// [`patiently`], for an answer that depends on other ranks.
+    pub(crate) fn wait<T>(&self, ask: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        self.in_step(patiently(ask))
+    }
+
+    /// A rank that is interrupted leaves, or its next call would take this one's messages.
+    fn in_step<T>(&self, result: Result<T>) -> Result<T> {
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
+            self.leave();
+        }
+        result
+    }
+
+    fn post(&self) -> Result<MutexGuard<'_, Post>> {
+        Some(self.post.lock()).filter(|post| !post.has_left).ok_or_else(|| has_left(self.rank))
     }
 
     pub(crate) fn receive_json<T: DeserializeOwned>(&self, from: usize, topic: Topic) -> Result<T> {
@@ -210,11 +219,32 @@ impl Cluster {
 
     /// After a fault that the others know nothing of: those that wait for this rank get an error.
     pub(crate) fn leave(&self) {
-        self.post.lock().leave();
+        if self.size > 1 {
+            self.post.lock().leave();
+        }
     }
 }
 
+fn has_left(rank: usize) -> Error {
+    Error::device(format!("rank {rank} has left the run"))
+        .help("its own error, if it had one, says why")
+}
+
 impl Post {
+    fn send(&mut self, to: usize, topic: Topic, mut bytes: Vec<u8>) -> Result<()> {
+        self.peers[to].is_contact = true;
+        if self.peers[to].has_left {
+            return Ok(());
+        }
+        let last = bytes.len().saturating_sub(1) / PIECE_BYTES * PIECE_BYTES;
+        for piece in bytes[..last].chunks(PIECE_BYTES) {
+            self.communicator.send(to, [piece, &[MORE]].concat())?;
+        }
+        bytes.drain(..last);
+        bytes.push(topic as u8);
+        self.communicator.send(to, bytes)
+    }
+
     fn collect(&mut self) -> Result<()> {
         self.communicator.is_sending()?;
         while let Some((from, mut piece)) = self.communicator.receive()? {
@@ -236,11 +266,11 @@ impl Post {
     }
 
     fn leave(&mut self) {
+        self.has_left = true;
         for (rank, peer) in self.peers.iter_mut().enumerate() {
             if std::mem::take(&mut peer.is_contact) && !peer.has_left {
                 let _ = self.communicator.send(rank, vec![LEFT]);
             }
-            peer.has_left = true;
         }
         let started = Instant::now();
         while self.communicator.is_sending().unwrap_or(false)
@@ -292,3 +322,6 @@ pub(crate) fn nap(waited: Duration) {
         false => std::thread::sleep((waited / 8).min(LONGEST_NAP)),
     }
 }
+
+#[cfg(test)]
+mod tests;

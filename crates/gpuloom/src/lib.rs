@@ -22,6 +22,7 @@ pub mod fuzzing;
 mod pipeline;
 mod plan;
 mod runner;
+mod seats;
 mod source;
 mod split;
 mod task;

@@ -9,6 +9,8 @@ use crate::error::{Error, Result};
 use crate::plan::{Action, Operand, Resource, Step, Typing, Venue};
 use crate::source::Source;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::BitXor;
 use std::sync::Arc;
 
 const KERNEL: &str = "
@@ -38,7 +40,7 @@ pub struct Exchange {
 }
 
 /// One value's way: each end is a partition and an index in it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Move {
     to: (usize, usize),
     from: (usize, usize),
@@ -66,28 +68,39 @@ impl Runner<'_> {
                 Error::argument(format!("can't exchange from `{source}` to `{target}`: {why}"))
             })
         };
-        let ends = self.bound(source).and_then(|from| Ok([from, self.bound(target)?]));
-        let ends = ends.and_then(|[from, to]| {
-            from.offsets().and(to.offsets()).map(|_| [from, to].map(|end| end.name.clone()))
-        });
-        let exchange = ends.and_then(|ends| {
-            let moves = self.moves(&ends, routes).map_err(about)?;
-            Ok(Exchange {
-                steps: self.exchange_steps(&ends, &moves)?.into(),
-                values: moves.len(),
-                runner: self.exchanges.identity.clone(),
-            })
-        });
-        self.agree(exchange)
+        let ends = [source, target];
+        let moves = (self.offsets(source).and(self.offsets(target)))
+            .and_then(|_| self.moves(ends, routes).map_err(about));
+        let moves = self.agree_on_moves(moves, source)?;
+        let steps = self.exchange_steps(ends, &moves);
+        let (steps, runner) = (self.agree(steps)?.into(), self.exchanges.identity.clone());
+        Ok(Exchange { steps, values: moves.len(), runner })
+    }
+
+    /// Each move between ranks is known to just two of them, so the hashes of all cancel out.
+    fn agree_on_moves(&self, moves: Result<Vec<Move>>, source: &str) -> Result<Vec<Move>> {
+        let (Some(cluster), own) = (&self.cluster, self.partitions()) else { return moves };
+        let crosses = |one: &&Move| own.contains(&one.from.0) != own.contains(&one.to.0);
+        let hash = |one: &Move| {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((one, self.bindings[source].scalar))
+        };
+        let mixed =
+            moves.as_ref().map(|moves| moves.iter().filter(crosses).map(hash).fold(0, u64::bitxor));
+        match cluster.gather(mixed.map_err(Error::clone))?.into_iter().fold(0, u64::bitxor) {
+            0 => moves,
+            _ => Err(Error::argument(format!(
+                "the ranks disagree about the routes between them, or the type of `{source}`"
+            ))),
+        }
     }
 
     /// Those that start or end on this rank, in an order that every rank finds: by where they go.
     fn moves<'r>(
         &self,
-        ends: &[String; 2],
+        ends: [&str; 2],
         routes: impl IntoIterator<Item = Route<'r>>,
     ) -> Result<Vec<Move>> {
-        let [from, to] = ends.each_ref().map(|name| self.bindings[name].scalar);
+        let [from, to] = ends.map(|name| self.bindings[name].scalar);
         if !(from.always_fits(to) || to.is_float()) {
             return Err(Error::argument(format!(
                 "`{}` doesn't fit in `{}`",
@@ -107,8 +120,8 @@ impl Runner<'_> {
                     to_indices.len()
                 )));
             }
-            self.check_places(&ends[1], to_part, to_indices).map_err(refuse)?;
-            self.check_places(&ends[0], from_part, from_indices).map_err(refuse)?;
+            self.check_places(ends[1], to_part, to_indices).map_err(refuse)?;
+            self.check_places(ends[0], from_part, from_indices).map_err(refuse)?;
             let pairs = to_indices
                 .iter()
                 .zip(from_indices)
@@ -129,7 +142,7 @@ impl Runner<'_> {
     }
 
     /// Packs what leaves each device, moves what stays on it, carries the packs, and unpacks them.
-    fn exchange_steps(&mut self, ends: &[String; 2], moves: &[Move]) -> Result<Vec<Step>> {
+    fn exchange_steps(&mut self, ends: [&str; 2], moves: &[Move]) -> Result<Vec<Step>> {
         let mut by_seats = BTreeMap::<[usize; 2], Vec<Move>>::new();
         for &one in moves {
             by_seats
@@ -137,9 +150,9 @@ impl Runner<'_> {
                 .or_default()
                 .push(one);
         }
-        let types = ends.each_ref().map(|name| self.bindings[name].scalar);
+        let types = ends.map(|name| self.bindings[name].scalar);
         let ([source, target], mut mail) = (
-            ends.each_ref().map(|name| self.bindings[name].buffer()),
+            ends.map(|name| self.bindings[name].buffer()),
             Mail::new(types[0], self.cluster.clone()),
         );
         let [mut packing, mut staying, mut unpacking] = <[Vec<Step>; 3]>::default();
@@ -151,7 +164,7 @@ impl Runner<'_> {
                     .filter(|(seats, _)| is_chosen(**seats))
                     .flat_map(|(_, moves)| moves);
                 Vec::from_iter(
-                    chosen.map(|one| runner.place(&ends[end], seat, [one.from, one.to][end])),
+                    chosen.map(|one| runner.place(ends[end], seat, [one.from, one.to][end])),
                 )
             };
             let [sources, targets] =

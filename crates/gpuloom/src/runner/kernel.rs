@@ -1,37 +1,22 @@
-//! Builds a kernel for its configuration, and turns a run of it into steps.
+//! Builds a kernel for its configuration.
 
 use super::Runner;
+use super::built::{Built, FLAG};
 use super::config::KernelConfig;
 use super::layout::Form;
-use crate::data::{DType, Scalar, Value, threads};
-use crate::engine::Program;
+use crate::data::{DType, Scalar, threads};
 use crate::error::{Error, ErrorKind, Faults, Result, choose};
-use crate::plan::{Action, Grid, Kernel, Operand, Params, Rounds, Step, Venue};
-use crate::source::occa::{GROUP_ITEMS, Operator, Read, Slots, Spread, Style, Target, Turn};
+use crate::source::occa::{GROUP_ITEMS, Operator, Read, Slots, Style, Target};
 use crate::source::{Param, ParamKind, Source};
 use crate::text::Span;
 use std::fmt::Write;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// Enough to fill the largest GPU several times.
 const LEAST_GPU_GROUPS: usize = 2048;
 /// So that a CPU's threads end together.
 const GROUPS_PER_THREAD: usize = 8;
-const FLAG: &str = "gpuloom_flag";
 const FRAMES: [&str; 2] = ["gpuloom_frames0", "gpuloom_frames1"];
-
-pub(super) struct Built {
-    name: String,
-    pub lane: usize,
-    program: Program,
-    /// `None` for plain OpenCL C.
-    turns: Option<Vec<Turn>>,
-    /// For each `@outer` loop: its rounds, and the buffer and the number of its work-groups.
-    outers: Vec<(usize, String, usize)>,
-    group_items: usize,
-    notes: Vec<String>,
-}
 
 impl Runner<'_> {
     pub(super) fn build(
@@ -255,29 +240,6 @@ impl Runner<'_> {
         }
         Ok((count, name, rows.len() / 3))
     }
-
-    pub(super) fn steps(
-        &self,
-        built: &Built,
-        grid: Option<Grid>,
-        scalars: &Params,
-    ) -> Result<Vec<Step>> {
-        // A recorded loop sees the values that scalars have when it runs.
-        let current = Some(&self.workspace.params).filter(|_| !self.workspace.is_recording());
-        let lowering = Lowering { built, scalars, current };
-        let refuse = |why| Err(Error::argument(format!("kernel `{}` {why}", built.name)));
-        let steps = match (&built.turns, grid) {
-            (Some(turns), None) => lowering.turns(turns),
-            (None, Some(grid)) => {
-                Ok(vec![lowering.launch(built.program.find(Some(&built.name))?, grid, "", [0; 2])])
-            }
-            (Some(_), Some(_)) => {
-                refuse("has `@outer` and `@inner` loops, and takes no launch size")
-            }
-            (None, None) => refuse("is plain OpenCL C, and needs a `global_size`"),
-        };
-        Ok(steps?.into_iter().map(|step| Step { venue: Venue::Lane(built.lane), ..step }).collect())
-    }
 }
 
 fn disagreement(config: &KernelConfig, binding: &str) -> Error {
@@ -311,113 +273,4 @@ fn check_names<'a>(
         faults.add(disagreement(config, binding).at_any(span, "is not configured"));
     }
     faults.finish().map_err(|error| error.help(format!("the signature is\n{}", config.signature())))
-}
-
-struct Lowering<'a> {
-    built: &'a Built,
-    /// Those that were passed to this run.
-    scalars: &'a Params,
-    current: Option<&'a Params>,
-}
-
-impl Lowering<'_> {
-    fn turns(&self, turns: &[Turn]) -> Result<Vec<Step>> {
-        let mut steps = Vec::new();
-        for turn in turns {
-            match turn {
-                Turn::Launch { kernel, spread, numbers } => {
-                    let (items, outers) = (self.built.group_items, &self.built.outers);
-                    let (grid, groups) = match *spread {
-                        Spread::One => (Grid::new(1), ""),
-                        Spread::Rounds(outer) => (Grid::new(outers[outer].0), ""),
-                        Spread::Groups(outer) => {
-                            (Grid::new(outers[outer].2 * items).local(items), &*outers[outer].1)
-                        }
-                    };
-                    steps.push(self.launch(
-                        self.built.program.find(Some(kernel))?,
-                        grid,
-                        groups,
-                        *numbers,
-                    ));
-                }
-                Turn::Loop { trips, test, body } => {
-                    let scalar =
-                        |name: &str| match self.scalars.get(name).or(self.current?.get(name))? {
-                            Value::Int(number) => Some(*number),
-                            _ => None,
-                        };
-                    let (mut body, count) =
-                        (self.turns(body)?, trips.as_ref().and_then(|trips| trips.slots(&scalar)));
-                    if count.is_none() {
-                        let mut ask = vec![Action::Fill(FLAG.into(), 0.into()).into()];
-                        ask.extend(self.turns(std::slice::from_ref(test))?);
-                        steps.extend(ask.clone());
-                        body.extend(ask);
-                    }
-                    let (times, rounds) = (
-                        count.map_or(u64::MAX, |slots| slots.count as u64),
-                        Rounds::unseen(count.is_none().then(|| FLAG.into())),
-                    );
-                    steps.push(
-                        Action::Repeat { times, rounds: rounds.into(), body: body.into() }.into(),
-                    );
-                }
-            }
-        }
-        Ok(steps)
-    }
-
-    fn launch(&self, kernel: &Arc<Kernel>, grid: Grid, groups: &str, [a, b]: [usize; 2]) -> Step {
-        let operand = |param: &Param| match &*param.name {
-            "gpuloom_groups" => Operand::Named(groups.into()),
-            "gpuloom_a" => Operand::Value(a.into()),
-            "gpuloom_b" => Operand::Value(b.into()),
-            name => self.scalars.get(name).cloned().map_or(Operand::Implicit, Operand::Value),
-        };
-        Action::Launch {
-            kernel: kernel.clone(),
-            grid,
-            operands: kernel.signature.params.iter().map(operand).collect(),
-        }
-        .into()
-    }
-}
-
-impl Built {
-    pub fn explain(&self) -> String {
-        let mut text = String::new();
-        match &self.turns {
-            Some(turns) => self.describe(turns, 0, &mut text),
-            None => text += "one launch of plain OpenCL C\n",
-        }
-        self.notes.iter().for_each(|note| _ = writeln!(text, "{note}"));
-        text
-    }
-
-    fn describe(&self, turns: &[Turn], depth: usize, text: &mut String) {
-        for turn in turns {
-            *text += &"  ".repeat(depth);
-            let _ = match turn {
-                Turn::Launch { kernel, spread: Spread::One, .. } => {
-                    writeln!(text, "{kernel}: one work-item")
-                }
-                Turn::Launch { kernel, spread: Spread::Rounds(_), .. } => {
-                    writeln!(text, "{kernel}: a work-item for each partition")
-                }
-                Turn::Launch { kernel, spread: Spread::Groups(outer), .. } => {
-                    writeln!(text, "{kernel}: {} work-groups", self.outers[*outer].2)
-                }
-                Turn::Loop { trips: Some(_), .. } => {
-                    writeln!(text, "in a loop that the host counts:")
-                }
-                Turn::Loop { .. } => {
-                    writeln!(text, "in a loop whose end the host waits to be told:")
-                }
-            };
-            if let Turn::Loop { body, .. } = turn {
-                self.describe(body, depth + 1, text);
-            }
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! Partitioned arrays that are bound once and stay on the device, for element-by-element solvers.
 
 mod binding;
+mod built;
 mod config;
 mod copies;
 mod exchange;
@@ -24,8 +25,8 @@ use crate::error::{Error, Result};
 use crate::plan::{Grid, Params};
 use crate::source::Source;
 use crate::workspace::{Loop, Workspace};
+use built::Built;
 use indexmap::IndexMap;
-use kernel::Built;
 use layout::{Bound, Form};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -143,8 +144,13 @@ impl<'a> Runner<'a> {
     /// the same again costs a look-up.
     pub fn build_kernel(&mut self, source: impl Into<Source>, name: &str) -> Result<()> {
         const MOST_KEPT: usize = 256;
-        let (source, config) = (source.into(), self.configured(name)?.0.clone());
-        let key = source.fingerprint(&[name, config.signature()])?;
+        let (source, (config, earlier)) = (source.into(), self.configured(name)?);
+        let (config, is_first) = (config.clone(), earlier.is_none());
+        let key = match source.fingerprint(&[name, config.signature()]) {
+            // No other rank can look it up yet, so they all wait to hear from this one.
+            Err(error) if is_first => self.agree(Err(error)),
+            key => key,
+        }?;
         let built = match self.built.get(&key) {
             Some(built) => built.clone(),
             None => {
@@ -206,9 +212,11 @@ impl<'a> Runner<'a> {
             self.check_scalar(scalar, value)?;
             config.check_takes(scalar)?;
         }
+        // A recorded loop sees the values that scalars have when it runs.
+        let current = Some(&self.workspace.params).filter(|_| !self.workspace.is_recording());
         let mut each = built
             .iter()
-            .map(|built| self.steps(built, grid.clone(), scalars))
+            .map(|built| built.steps(grid.clone(), scalars, current))
             .collect::<Result<Vec<_>>>()?;
         if config.copies().has_any() {
             self.workspace.idle(&format!("copy for kernel `{name}`"))?;

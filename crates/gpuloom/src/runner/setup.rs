@@ -2,14 +2,14 @@
 
 use super::Runner;
 use super::binding::{Binding, Role};
-use super::layout::{self, Bound, Form};
+use super::layout::{Bound, Form};
 use super::shards::Shards;
 use crate::cluster::Cluster;
 use crate::data::Scalar;
 use crate::engine::Lanes;
 use crate::error::{Error, Faults, Result};
 use crate::plan::{Params, Resource, Typing};
-use crate::split::seat_devices;
+use crate::seats::seat_devices;
 use crate::workspace::Workspace;
 use indexmap::IndexMap;
 use std::ops::Range;
@@ -129,7 +129,7 @@ impl<'a> RunnerSetup<'a> {
 
     /// Each partition's start in an array, then the end, in device values.
     pub fn offsets(&self, name: &str) -> Result<&[usize]> {
-        layout::find(&self.runner.bindings, name)?.offsets()
+        self.runner.offsets(name)
     }
 
     /// Allocates every array, and uploads the inputs.

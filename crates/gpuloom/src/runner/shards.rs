@@ -1,6 +1,6 @@
 //! Which device, of which rank, has which partitions.
 
-use crate::split::Seat;
+use crate::seats::Seat;
 use std::ops::Range;
 
 /// Every device has consecutive partitions, as neighbours in a mesh usually are.

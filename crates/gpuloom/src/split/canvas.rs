@@ -87,6 +87,12 @@ impl Canvas {
         Ok(Ok(()))
     }
 
+    /// For a worker that starts again from fresh arrays: its view no longer holds what it has delivered.
+    pub fn disown(&mut self, worker: usize) {
+        let own = self.blocks.iter_mut().filter(|touched| **touched == Touched::By(worker));
+        own.for_each(|touched| *touched = Touched::BySeveral);
+    }
+
     /// What nobody changed is as it was.
     pub fn finish(mut self) -> HostBlock {
         let mut start = 0;

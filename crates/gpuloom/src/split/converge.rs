@@ -1,10 +1,10 @@
 //! Kernels that advance each work-item a bounded number of steps at a time, until it is done.
 
-use super::job::{self, Job};
-use super::{Outputs, Split};
+use super::job::Job;
+use super::{Outputs, Share, Split};
 use crate::args::{Args, Arranged, Given, InOutBuffer, Updated};
-use crate::data::{Array, Scalar};
-use crate::engine::{Carried, check_for_interrupt};
+use crate::data::Scalar;
+use crate::engine::{Carried, HostBlock, check_for_interrupt};
 use crate::error::{Error, Result};
 use crate::plan::{Grid, Operand, Params};
 use std::ops::Range;
@@ -34,6 +34,18 @@ impl Default for Convergence<'_> {
     }
 }
 
+pub(super) struct Rounds<'a> {
+    how: Convergence<'a>,
+    /// The most steps that the budget's type holds, within [`LONGEST_ROUND`].
+    longest: u64,
+}
+
+impl Rounds<'_> {
+    fn first(&self) -> u64 {
+        self.how.limit.min(FIRST_ROUND).min(self.longest)
+    }
+}
+
 impl Split {
     /// For a kernel that keeps its state in its outputs, advances each work-item by at most a budget of
     /// steps, leaves finished ones alone, and marks them. Every chunk gets a short round, as in
@@ -46,30 +58,16 @@ impl Split {
         how: Convergence,
     ) -> Result<Option<R>> {
         let (grid, task) = (grid.into(), &self.workers[0].task);
-        let most = task.kernel().param(how.budget).map(|param| {
-            match param.element().and_then(|dtype| dtype.as_leaf()) {
-                Some(leaf) if leaf.scalar.size() < 4 => (1 << (8 * leaf.scalar.size() - 1)) - 1,
-                _ => LONGEST_ROUND,
-            }
-        });
-        let first = how.limit.min(FIRST_ROUND).min(*most.as_ref().unwrap_or(&0));
-        let given = most
-            .clone()
-            .and_then(|_| task.arrange(args.named(how.budget.to_owned(), first), R::COUNT));
-        let given =
-            given.and_then(|given| self.check_done(&given, &grid, how.done).map(|()| given));
-        let given = self.suit(given)?;
-        let mirrors = job::mirrors(&given).map_err(|error| self.refuse(error))?;
-        let Some(state) = self.in_chunks(&grid, &given, &mirrors)? else {
-            self.unfinished =
-                self.cluster.as_ref().map_or(Ok(vec![0]), |cluster| cluster.gather(Ok(0)))?[0];
-            return Ok(None);
+        let budget = task.kernel().param(how.budget).map_err(|error| self.refuse(error))?;
+        let longest = match budget.element().and_then(|dtype| dtype.as_leaf()) {
+            Some(leaf) if leaf.scalar.size() < 4 => (1 << (8 * leaf.scalar.size() - 1)) - 1,
+            _ => LONGEST_ROUND,
         };
-        let rest = self.go_on(&grid, (&given, &mirrors), state, how, [first, most?]);
-        if let Some(cluster) = &self.cluster {
-            cluster.gather(rest.as_ref().map(|_| self.unfinished).map_err(Error::clone))?;
-        }
-        R::take(&mut job::hand_back(given, rest?)?.into_iter()).map(Some)
+        let rounds = Rounds { how, longest };
+        let given = task
+            .arrange(args.named(how.budget.to_owned(), rounds.first()), R::COUNT)
+            .and_then(|given| self.check_done(&given, &grid, how.done).map(|()| given));
+        self.in_chunks(&grid, self.suit(given)?, Some(rounds))
     }
 
     fn check_done(&self, given: &Arranged, grid: &Grid, done: &str) -> Result<()> {
@@ -96,59 +94,53 @@ impl Split {
         }
     }
 
-    /// The later rounds, from the outputs in their device form.
-    fn go_on(
-        &mut self,
-        grid: &Grid,
-        (given, mirrors): (&Arranged, &[Option<Array>]),
-        state: Vec<crate::engine::HostBlock>,
-        how: Convergence,
-        [first, most]: [u64; 2],
-    ) -> Result<Vec<Array>> {
+    /// The later rounds, from the outputs in their device form to the same, with the number of
+    /// work-items that are left.
+    pub(super) fn go_on(
+        &self,
+        job: &Job,
+        state: Vec<HostBlock>,
+        rounds: Rounds,
+        report: &mut [Share],
+    ) -> Result<(Vec<HostBlock>, usize)> {
+        let (Convergence { done, budget, limit }, outputs) = (rounds.how, job.outputs());
+        let budget = self.kernel().params.iter().take_while(|param| param.name != budget).count();
+        let done = outputs.iter().take_while(|array| array.name != done).count();
+        let (mut chunks, mut left) = unfinished(job, outputs[done], &state[done].storage);
+        let (started, mut steps, mut round) = (Instant::now(), rounds.first(), rounds.first());
+        if left == 0 || steps == limit {
+            return Ok((state, left));
+        }
         // Of this rank's, which are the first.
-        let speed =
-            |worker: &usize| (self.report[*worker].rows, (self.seats[*worker].power as u64));
+        let speed = |&worker: &usize| (report[worker].rows, self.seats[worker].power as u64);
         let fastest = (0..self.workers.len()).max_by_key(speed).unwrap_or(0);
-        let (worker, signature) = (&self.workers[fastest], &self.workers[0].task.kernel.signature);
-        let mut job = Job::new(&self.workers[0].task, grid, given, mirrors)?;
-        let budget = signature.params.iter().take_while(|param| param.name != how.budget).count();
-        let (started, mut steps, mut round) = (Instant::now(), first, first);
-        let outputs: Vec<_> = job.outputs().into_iter().cloned().collect();
-        let done = outputs.iter().take_while(|array| array.name != how.done).count();
-        let (mut chunks, mut left) = unfinished(&job, &outputs[done], &state[done].storage);
-        job.arrays
+        let mut blank = job.clone();
+        blank
+            .arrays
             .iter_mut()
             .filter(|array| array.is_output)
             .for_each(|array| array.contents = None);
-
-        let (template, mut state) = (job.clone(), state);
-        if left > 0 && steps < how.limit {
-            state = worker.with_arrays(&template, false, |engine, kernel| {
-                outputs
-                    .iter()
-                    .zip(&state)
-                    .try_for_each(|(array, block)| engine.write_carried(array, block))?;
-                while left > 0 && steps < how.limit {
-                    check_for_interrupt()?;
-                    round = (4 * round).min(most).min(how.limit - steps);
-                    job.operands[budget] = Operand::Value(round.into());
-                    let launches: Vec<_> =
-                        chunks.iter().map(|rows| job.chunk(kernel, rows.clone())).collect();
-                    engine.run(&launches, &Params::default(), None)?;
-                    (chunks, left) = unfinished(
-                        &job,
-                        &outputs[done],
-                        &engine.read_carried(&outputs[done])?.storage,
-                    );
-                    steps += round;
-                }
-                outputs.iter().map(|array| engine.read_carried(array)).collect()
-            })?;
-        }
-        let results = job.results(signature, state);
-        (self.unfinished, self.report[fastest].seconds) =
-            (left, self.report[fastest].seconds + started.elapsed().as_secs_f64());
-        results
+        let state = self.workers[fastest].with_arrays(&blank, false, |engine, kernel| {
+            outputs
+                .iter()
+                .zip(&state)
+                .try_for_each(|(array, block)| engine.write_carried(array, block))?;
+            let mut job = job.clone();
+            while left > 0 && steps < limit {
+                check_for_interrupt()?;
+                round = (4 * round).min(rounds.longest).min(limit - steps);
+                job.operands[budget] = Operand::Value(round.into());
+                let launches: Vec<_> =
+                    chunks.iter().map(|rows| job.chunk(kernel, rows.clone())).collect();
+                engine.run(&launches, &Params::default(), None)?;
+                let flags = engine.read_carried(outputs[done])?;
+                (chunks, left) = unfinished(&job, outputs[done], &flags.storage);
+                steps += round;
+            }
+            outputs.iter().map(|array| engine.read_carried(array)).collect()
+        })?;
+        report[fastest].seconds += started.elapsed().as_secs_f64();
+        Ok((state, left))
     }
 }
 

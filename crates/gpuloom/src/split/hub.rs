@@ -6,18 +6,9 @@ use super::ledger::{Ledger, Order, Share};
 use super::worker::{Changes, Desk, Readers};
 use crate::engine::HostBlock;
 use crate::error::{Error, ErrorKind, Result};
+use crate::seats::Seat;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use std::time::Instant;
-
-/// A device of any rank.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Seat {
-    pub rank: usize,
-    pub name: String,
-    /// A guess at its speed.
-    pub power: f64,
-}
 
 pub(super) struct Hub<'a> {
     job: &'a Job<'a>,
@@ -65,6 +56,36 @@ impl<'a> Hub<'a> {
         }
     }
 
+    /// Takes in some results of `worker`'s oldest `chunks`, which are done after the part that `is_last`.
+    pub fn take_in(
+        &self,
+        worker: usize,
+        chunks: usize,
+        changes: Changes,
+        read: Readers,
+        is_last: bool,
+    ) -> Result<()> {
+        if !self.ledger.lock().claim(worker, chunks) {
+            return Ok(());
+        }
+        for (output, run) in changes {
+            let read =
+                &mut |offset, out: &mut [u8], is_pinned| read(output, offset, out, is_pinned);
+            self.canvases[output].lock().merge(worker, run, read)?.map_err(|byte| {
+                let array = self.job.outputs()[output];
+                let (name, element) = (array.name, byte / array.layout.record_bytes());
+                Error::argument(format!(
+                    "two devices left different values in element {element} of `{name}`"
+                ))
+                .help("the work-items of a kernel that is split must write distinct elements")
+            })?;
+        }
+        if is_last {
+            self.ledger.lock().deliver(worker, self.now());
+        }
+        Ok(())
+    }
+
     pub fn finish(self) -> Result<(Vec<HostBlock>, Vec<Share>)> {
         self.fault.into_inner().map_or(Ok(()), Err)?;
         let ledger = self.ledger.into_inner();
@@ -81,7 +102,12 @@ impl<'a> Hub<'a> {
 /// With the worker's number among all ranks'.
 impl Desk for (&Hub<'_>, usize) {
     fn take(&self) -> Order {
-        self.0.ledger.lock().take(self.1, self.0.now())
+        let &(hub, worker) = self;
+        let order = hub.ledger.lock().take(worker, hub.now());
+        if order == Order::Restart {
+            hub.canvases.iter().for_each(|canvas| canvas.lock().disown(worker));
+        }
+        order
     }
 
     fn finish(&self, seconds: f64) {
@@ -89,31 +115,44 @@ impl Desk for (&Hub<'_>, usize) {
     }
 
     fn deliver(&self, chunks: usize, changes: Changes, read: Readers) -> Result<()> {
-        let &(hub, worker) = self;
-        if !hub.ledger.lock().claim(worker, chunks) {
-            return Ok(());
-        }
-        for (output, (runs, array)) in changes.into_iter().zip(hub.job.outputs()).enumerate() {
-            for run in runs {
-                let merged = hub.canvases[output].lock().merge(
-                    worker,
-                    run,
-                    &mut |offset, out, is_pinned| read(output, offset, out, is_pinned),
-                );
-                merged?.map_err(|byte| {
-                    let (name, element) = (array.name, byte / array.layout.record_bytes());
-                    Error::argument(format!(
-                        "two devices left different values in element {element} of `{name}`"
-                    ))
-                    .help("the work-items of a kernel that is split must write distinct elements")
-                })?;
-            }
-        }
-        hub.ledger.lock().deliver(worker, hub.now());
-        Ok(())
+        self.0.take_in(self.1, chunks, changes, read, true)
     }
 
     fn is_over(&self) -> bool {
         self.0.is_over()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{DType, Layout, Strided};
+    use crate::engine::Carried;
+
+    #[test]
+    fn a_device_that_starts_again_keeps_what_it_had_delivered() {
+        let (layout, strided) = (Layout::own(&DType::BYTE), Strided::dense(DType::BYTE, 2.into()));
+        let array = Carried { name: "y", layout, strided, contents: None, is_output: true };
+        let canvas = Canvas::new(&array, HostBlock::plain(2).unwrap()).unwrap();
+        let job =
+            Job { grid: 2.into(), rows: 2, granule: 1, operands: vec![], arrays: vec![array] };
+        let seats = [1.0, 10.0].map(|power| Seat { rank: 0, name: "cpu".into(), power });
+        let hub = Hub::new(&job, &seats, vec![canvas]);
+        let (weak, strong) = ((&hub, 0), (&hub, 1));
+        let deliver = |seen: [u8; 2]| {
+            weak.finish(1.0);
+            weak.deliver(1, vec![(0, 0..2)], &mut |_, _, out, _| {
+                out.copy_from_slice(&seen);
+                Ok(())
+            })
+        };
+
+        assert_eq!(weak.take(), Order::Run(0..1));
+        deliver([7, 0]).unwrap();
+        assert_eq!([weak.take(), strong.take()], [Order::Run(1..2), Order::Run(1..2)]);
+        hub.fail(1, Error::device("it broke"));
+        assert_eq!([weak.take(), weak.take()], [Order::Restart, Order::Run(1..2)]);
+        deliver([0, 8]).unwrap();
+        assert_eq!(hub.finish().unwrap().0[0].storage[..2], [7, 8]);
     }
 }

@@ -9,19 +9,19 @@ mod remote;
 mod worker;
 
 pub use converge::Convergence;
-pub(crate) use hub::Seat;
 pub(crate) use job::check_kernel;
 pub use ledger::Share;
 
 use crate::args::{Args, Arranged};
 use crate::cluster::{Cluster, patiently};
-use crate::data::Array;
-use crate::engine::{Device, Engine, HostBlock, KernelInfo, Program, Stats, choose_several};
+use crate::engine::{Carried, Engine, HostBlock, KernelInfo, Program, Stats};
 use crate::error::{Error, Result};
 use crate::plan::Grid;
+use crate::seats::{Seat, seat_devices};
 use crate::source::Source;
 use crate::task::{Outputs, ParallelTask};
 use canvas::Canvas;
+use converge::Rounds;
 use hub::Hub;
 use job::Job;
 use remote::RemoteDesk;
@@ -73,30 +73,6 @@ pub struct Split {
     unfinished: usize,
 }
 
-/// This rank's devices, and the seats of all ranks. Every rank makes this call.
-pub(crate) fn seat_devices(
-    list: &[String],
-    single: Option<&str>,
-    cluster: Option<&Cluster>,
-) -> Result<(Vec<Device>, Vec<Seat>)> {
-    let (rank, neighbours) =
-        cluster.map_or((0, [0, 1]), |cluster| (cluster.rank(), cluster.neighbours));
-    let devices = choose_several(list, single, neighbours);
-    let seats = devices.clone().map(|devices| {
-        // One device needs no guess, and so no OpenCL.
-        let power = |device: &Device| {
-            if devices.len() > 1 || cluster.is_some() { device.power() } else { 1.0 }
-        };
-        Vec::from_iter(devices.iter().map(|device| Seat {
-            rank,
-            name: device.name().into(),
-            power: power(device),
-        }))
-    });
-    let seats = cluster.map_or(seats.clone(), |cluster| Ok(cluster.gather(seats)?.concat()))?;
-    Ok((devices?, seats))
-}
-
 impl Split {
     /// Compiles the one kernel of `source` for every device.
     pub fn new(source: impl Into<Source>) -> Result<Split> {
@@ -130,25 +106,19 @@ impl Split {
         let (grid, given) = (grid.into(), self.suit(self.workers[0].task.arrange(args, R::COUNT))?);
         let seats = self.seats_for(&grid);
         let mut active = (0..seats.len()).filter(|&seat| seats[seat].power > 0.0);
-        if let (Some(only), None, None) = (active.next(), active.next(), &self.cluster) {
-            let (started, rows) = (Instant::now(), grid.sides().last().copied().unwrap_or(0));
-            let outputs = self.workers[only].task.call(grid, given)?;
-            self.report = seats
-                .into_iter()
-                .map(|seat| Share { device: seat.name, ..Share::default() })
-                .collect();
-            let (seconds, chunks) =
-                (started.elapsed().as_secs_f64(), std::iter::once(0..rows).collect());
-            self.report[only] = Share { rows, chunks, seconds, ..self.report[only].clone() };
-            self.resting.iter_mut().for_each(|rest| rest.0 = rest.0.saturating_sub(1));
-            return R::take(&mut outputs.into_iter()).map(Some);
-        }
-        let mirrors = job::mirrors(&given).map_err(|error| self.refuse(error))?;
-        let Some(blocks) = self.in_chunks(&grid, &given, &mirrors)? else { return Ok(None) };
-        let task = &self.workers[0].task;
-        let results =
-            Job::new(task, &grid, &given, &mirrors)?.results(&task.kernel.signature, blocks)?;
-        R::take(&mut job::hand_back(given, results)?.into_iter()).map(Some)
+        let (Some(only), None, None) = (active.next(), active.next(), &self.cluster) else {
+            return self.in_chunks(&grid, given, None);
+        };
+        let (started, items) = (Instant::now(), grid.items());
+        let rows = grid.sides().last().map_or(0, |rows| rows * items.min(1));
+        let outputs = self.workers[only].task.call(grid, given)?;
+        let idle = |seat: Seat| Share { device: seat.name, ..Share::default() };
+        self.report = seats.into_iter().map(idle).collect();
+        let share = &mut self.report[only];
+        (share.rows, share.seconds) = (rows, started.elapsed().as_secs_f64());
+        share.chunks.extend((rows > 0).then_some(0..rows));
+        self.rest_the_useless(items);
+        R::take(&mut outputs.into_iter()).map(Some)
     }
 
     /// For a rank that can't make the call that the others are making: it fails on all of them.
@@ -170,51 +140,71 @@ impl Split {
         seats
     }
 
-    /// The outputs in their device form, on the rank that gets them.
-    fn in_chunks(
+    /// After a call of so many `items`.
+    fn rest_the_useless(&mut self, items: usize) {
+        let strongest = self.seats.iter().map(|seat| seat.power).fold(0.0, f64::max);
+        let least = LEAST_PART * self.report.iter().map(|share| share.rows).sum::<usize>() as f64;
+        for ((rest, seat), share) in self.resting.iter_mut().zip(&self.seats).zip(&self.report) {
+            match (2.0 * seat.power < strongest && (share.rows as f64) < least, rest.0) {
+                (false, _) => rest.0 = 0,
+                (true, 0) => *rest = (CALLS_AT_REST, items),
+                (true, _) => rest.0 -= 1,
+            }
+        }
+    }
+
+    /// Shares a launch among all devices, and then runs the `later` rounds of a `converge`.
+    fn in_chunks<R: Outputs>(
         &mut self,
         grid: &Grid,
-        given: &Arranged,
-        mirrors: &[Option<Array>],
-    ) -> Result<Option<Vec<HostBlock>>> {
-        let task = &self.workers[0].task;
-        let job = Job::new(task, grid, given, mirrors).map_err(|error| self.refuse(error))?;
-        let Some(cluster) = &self.cluster else {
-            let (blocks, report) = self.lead(&job, self.canvases(&job)?)?;
-            let strongest = self.seats.iter().map(|seat| seat.power).fold(0.0, f64::max);
-            for ((rest, seat), share) in self.resting.iter_mut().zip(&self.seats).zip(&report) {
-                let is_useless = 2.0 * seat.power < strongest
-                    && (share.rows as f64) < LEAST_PART * job.rows as f64;
-                *rest = if is_useless && rest.0 == 0 {
-                    (CALLS_AT_REST, grid.items())
-                } else {
-                    (rest.0.saturating_sub(1) * u32::from(is_useless), rest.1)
-                };
-            }
-            self.report = report;
-            return Ok(Some(blocks));
+        given: Arranged,
+        later: Option<Rounds>,
+    ) -> Result<Option<R>> {
+        let (task, cluster) = (&self.workers[0].task, self.cluster.as_ref());
+        let mirrors = job::mirrors(&given).map_err(|error| self.refuse(error))?;
+        let job = Job::new(task, grid, &given, &mirrors).map_err(|error| self.refuse(error))?;
+        let following = cluster.filter(|cluster| cluster.rank() > 0);
+        let canvases = if following.is_some() { Ok(Vec::new()) } else { self.canvases(&job) };
+        if let Some(cluster) = cluster {
+            let ready = canvases.as_ref().map_err(Error::clone);
+            cluster.agree_on(
+                "kernels or arguments",
+                ready.and_then(|_| job.fingerprint(&task.kernel)),
+            )?;
+        }
+        if let Some(cluster) = following {
+            self.follow(&job, cluster).inspect_err(|_| cluster.leave())?;
+            return self.conclude(Ok(Default::default())).map(|()| None);
+        }
+        let led = self.lead(&job, canvases?).and_then(|(blocks, mut report)| {
+            let (blocks, unfinished) = match later {
+                Some(rounds) => self.go_on(&job, blocks, rounds, &mut report)?,
+                None => (blocks, self.unfinished),
+            };
+            Ok((job.results(&task.kernel.signature, blocks)?, (report, unfinished)))
+        });
+        let handed = led.and_then(|(results, summary)| {
+            Ok((R::take(&mut job::hand_back(given, results)?.into_iter())?, summary))
+        });
+        self.conclude(handed.as_ref().map(|(_, summary)| summary.clone()).map_err(Error::clone))?;
+        if self.cluster.is_none() {
+            self.rest_the_useless(grid.items());
+        }
+        handed.map(|(outputs, _)| Some(outputs))
+    }
+
+    /// Every rank ends a call with this, and gets rank 0's report and count of unfinished work-items.
+    fn conclude(&mut self, own: Result<(Vec<Share>, usize)>) -> Result<()> {
+        (self.report, self.unfinished) = match &self.cluster {
+            Some(cluster) => cluster.gather(own)?.swap_remove(0),
+            None => own?,
         };
-        let canvases = if cluster.rank() == 0 { self.canvases(&job) } else { Ok(Vec::new()) };
-        let fingerprint =
-            canvases.as_ref().map_err(Error::clone).and_then(|_| job.fingerprint(&task.kernel));
-        cluster.agree_on("kernels or arguments", fingerprint)?;
-        let (blocks, report) = match cluster.rank() {
-            0 => match self.lead(&job, canvases?) {
-                Ok((blocks, report)) => (Some(blocks), Ok(report)),
-                Err(error) => (None, Err(error)),
-            },
-            _ => self
-                .follow(&job, cluster)
-                .inspect_err(|_| cluster.leave())
-                .map(|()| (None, Ok(Vec::new())))?,
-        };
-        self.report = cluster.gather(report)?.swap_remove(0);
-        Ok(blocks)
+        Ok(())
     }
 
     fn canvases(&self, job: &Job) -> Result<Vec<Canvas>> {
         let task = &self.workers[0].task;
-        let canvas = |array: &crate::engine::Carried| {
+        let canvas = |array: &Carried| {
             let block = task.engine.lock().result_block(array.bytes())?;
             Canvas::new(array, block)
                 .map_err(|error| job::about(&task.kernel.signature, array, error))
@@ -245,7 +235,7 @@ impl Split {
 
     fn follow(&self, job: &Job, cluster: &Cluster) -> Result<()> {
         let first = self.seats.iter().take_while(|seat| seat.rank < cluster.rank()).count();
-        let (is_over, (requests, asked)) = (&AtomicBool::new(false), mpsc::channel());
+        let (is_over, (requests, asked)) = (&AtomicBool::new(false), mpsc::sync_channel(2));
         thread::scope(|scope| {
             let mut senders = Vec::new();
             for (number, worker) in self.workers.iter().enumerate() {
@@ -261,7 +251,7 @@ impl Split {
                 });
                 senders.push(sender);
             }
-            let relayed = remote::relay(cluster, &asked, &senders, first);
+            let relayed = remote::relay(cluster, asked, &senders, first);
             is_over.store(true, Relaxed);
             relayed
         })

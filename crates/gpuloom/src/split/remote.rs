@@ -3,23 +3,26 @@
 use super::hub::Hub;
 use super::ledger::Order;
 use super::worker::{Changes, Desk, Readers};
-use crate::cluster::{Cluster, Topic, from_json, patiently, to_json};
+use crate::cluster::{Cluster, Topic, from_json, to_json};
 use crate::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
+use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::{Receiver, Sender, SyncSender};
 use std::time::Duration;
 
 /// How long a rank whose workers are all busy goes without listening to rank 0.
 const QUIET: Duration = Duration::from_millis(4);
+/// Results travel in parcels of about this size, so that neither rank needs room for more copies of them.
+const PARCEL_BYTES: usize = 8 << 20;
 
 /// From a worker, by its number among all ranks', to rank 0.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     Take(usize),
     Finish(usize, f64),
-    /// A message with the bytes follows.
-    Deliver(usize, usize, Changes),
+    /// A parcel, and whether it is the last for these chunks. A message with the bytes follows.
+    Deliver(usize, usize, Changes, bool),
     /// With whether checked mode found it.
     Fail(usize, ErrorKind, bool, String),
     /// From a rank, after its last request.
@@ -31,7 +34,7 @@ type Reply = Option<(usize, Order)>;
 
 pub(super) struct RemoteDesk<'a> {
     pub worker: usize,
-    pub requests: Sender<(Request, Option<Vec<u8>>)>,
+    pub requests: SyncSender<(Request, Option<Vec<u8>>)>,
     pub orders: Receiver<Order>,
     pub is_over: &'a AtomicBool,
 }
@@ -61,16 +64,22 @@ impl Desk for RemoteDesk<'_> {
     }
 
     fn deliver(&self, chunks: usize, changes: Changes, read: Readers) -> Result<()> {
-        let mut bytes =
-            Vec::with_capacity(changes.iter().flatten().map(|run| run.len()).sum::<usize>() + 1);
-        for (output, runs) in changes.iter().enumerate() {
-            for run in runs {
-                let start = bytes.len();
-                bytes.resize(start + run.len(), 0);
-                read(output, run.start, &mut bytes[start..], false)?;
+        let (mut parcel, mut bytes) = (Changes::new(), Vec::new());
+        for (output, run) in changes {
+            for start in run.clone().step_by(PARCEL_BYTES).take_while(|_| !self.is_over()) {
+                let (piece, filled) = (start..run.end.min(start + PARCEL_BYTES), bytes.len());
+                // The cluster adds a byte.
+                bytes.reserve(piece.len() + 1);
+                bytes.resize(filled + piece.len(), 0);
+                read(output, start, &mut bytes[filled..], false)?;
+                parcel.push((output, piece));
+                if bytes.len() >= PARCEL_BYTES {
+                    let request = Request::Deliver(self.worker, chunks, take(&mut parcel), false);
+                    self.ask(request, Some(take(&mut bytes)));
+                }
             }
         }
-        self.ask(Request::Deliver(self.worker, chunks, changes), Some(bytes));
+        self.ask(Request::Deliver(self.worker, chunks, parcel, true), Some(bytes));
         Ok(())
     }
 
@@ -88,22 +97,21 @@ pub(super) fn serve(hub: &Hub, cluster: &Cluster) -> Result<()> {
             cluster.try_receive(None, Topic::Split)?.map(Some)
         })
     };
-    let served = std::iter::from_fn(|| patiently(next).transpose()).try_for_each(|message| {
+    let served = std::iter::from_fn(|| cluster.wait(next).transpose()).try_for_each(|message| {
         let (rank, bytes) = message?;
         answer(hub, cluster, rank, from_json(&bytes)?)
     });
     served.unwrap_or_else(|error| hub.abort(error));
     cluster.broadcast(Topic::Split, to_json(&Reply::None).as_bytes())?;
-    for rank in 1..cluster.size() {
-        while let Ok(request) = cluster.receive_json(rank, Topic::Split) {
-            match request {
-                Request::Done => break,
-                Request::Deliver(..) => drop(cluster.receive(rank, Topic::Split)),
-                _ => {}
-            }
+    let hear_out = |rank| loop {
+        match cluster.receive_json(rank, Topic::Split)? {
+            Request::Done => return Ok(()),
+            Request::Deliver(..) => drop(cluster.receive(rank, Topic::Split)?),
+            _ => {}
         }
-    }
-    Ok(())
+    };
+    // Each is heard out even if another has left.
+    Vec::from_iter((1..cluster.size()).map(hear_out)).into_iter().collect()
 }
 
 fn answer(hub: &Hub, cluster: &Cluster, rank: usize, request: Request) -> Result<()> {
@@ -113,13 +121,14 @@ fn answer(hub: &Hub, cluster: &Cluster, rank: usize, request: Request) -> Result
             return cluster.send(rank, Topic::Split, to_json(&reply).into_bytes());
         }
         Request::Finish(worker, seconds) => (hub, worker).finish(seconds),
-        Request::Deliver(worker, chunks, changes) => {
+        Request::Deliver(worker, chunks, changes, is_last) => {
             let bytes = cluster.receive(rank, Topic::Split)?;
             let mut rest = &bytes[..];
-            return (hub, worker).deliver(chunks, changes, &mut |_, _, out, _| {
+            let read = &mut |_, _, out: &mut [u8], _| {
                 std::io::Read::read_exact(&mut rest, out)
                     .map_err(|_| Error::device(format!("rank {rank} sent too few results")))
-            });
+            };
+            return hub.take_in(worker, chunks, changes, read, is_last);
         }
         Request::Fail(worker, kind, is_finding, text) => {
             let text = format!("on rank {rank}: {text}");
@@ -137,24 +146,27 @@ fn answer(hub: &Hub, cluster: &Cluster, rank: usize, request: Request) -> Result
 /// the number of this rank's first worker.
 pub(super) fn relay(
     cluster: &Cluster,
-    requests: &Receiver<(Request, Option<Vec<u8>>)>,
+    requests: Receiver<(Request, Option<Vec<u8>>)>,
     orders: &[Sender<Order>],
     first: usize,
 ) -> Result<()> {
     let send = |request: &Request| cluster.send(0, Topic::Split, to_json(request).into_bytes());
     let mut orders_due = 0;
     loop {
-        let reply = patiently(|| {
-            let patience = if orders_due > 0 { Duration::ZERO } else { QUIET };
-            if let Ok((request, bytes)) = requests.recv_timeout(patience) {
-                orders_due += usize::from(matches!(request, Request::Take(_)));
-                send(&request)?;
-                bytes.map_or(Ok(()), |bytes| cluster.send(0, Topic::Split, bytes))?;
-                return Ok(Some(None));
+        let reply = cluster.wait(|| {
+            if let Some((_, bytes)) = cluster.try_receive(Some(0), Topic::Split)? {
+                return Ok(Some(Some(from_json::<Reply>(&bytes)?)));
             }
-            Ok(cluster.try_receive(Some(0), Topic::Split)?.map(Some))
+            let patience = if orders_due > 0 { Duration::ZERO } else { QUIET };
+            let Ok((request, bytes)) = requests.recv_timeout(patience) else { return Ok(None) };
+            orders_due += usize::from(matches!(request, Request::Take(_)));
+            send(&request)?;
+            if let Some(bytes) = bytes {
+                cluster.send(0, Topic::Split, bytes).and_then(|()| cluster.flush())?;
+            }
+            Ok(Some(None))
         })?;
-        match reply.map(|(_, bytes)| from_json::<Reply>(&bytes)).transpose()? {
+        match reply {
             Some(Some((worker, order))) => {
                 orders_due -= 1;
                 drop(orders[worker - first].send(order))

@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 /// One runs while the next waits.
 const CHUNKS_AHEAD: usize = 2;
 
-/// By output, the bytes that have changed.
-pub(super) type Changes = Vec<Vec<Range<usize>>>;
+/// The bytes that have changed, each run with its output's number.
+pub(super) type Changes = Vec<(usize, Range<usize>)>;
 /// As a canvas's `Reader`, given the output's number first.
 pub(super) type Readers<'a> = &'a mut dyn FnMut(usize, usize, &mut [u8], bool) -> Result<()>;
 
@@ -167,8 +167,10 @@ fn run_chunks(
             }
         }
         if let Some((_, chunks)) = search.take_if(|_| has_searched) {
-            let changes =
-                outputs.iter().map(|array| engine.changes(array)).collect::<Result<_>>()?;
+            let mut changes = Changes::new();
+            for (output, array) in outputs.iter().enumerate() {
+                changes.extend(engine.changes(array)?.into_iter().map(|run| (output, run)));
+            }
             desk.deliver(chunks, changes, &mut |output, offset, out, is_pinned| {
                 engine.read_seen(outputs[output], offset, out, is_pinned)
             })?;
