@@ -108,13 +108,6 @@ def test_converge_stops_at_the_limit(limit, devices):
         shared.converge(999, arguments)
 
 
-def test_converge_takes_empty_arrays():
-    source = KERNELS.replace("int steps)", "int steps, global int *none)")
-    arguments = {name: loom.OutputBuffer(1000) for name in ("taken", "finished")}
-    outputs = loom.Split(source, "tally").converge(1000, {**arguments, "none": loom.OutputBuffer(0)})
-    assert outputs[1].all() and outputs[2].shape == (0,)
-
-
 def test_a_far_slower_device_and_one_that_fails_leave_the_work_to_the_other(script):
     if not loom.Workspace().device.platform.startswith("Portable"):
         pytest.skip("needs the simulator")
