@@ -86,7 +86,10 @@ pub(super) fn read(tokens: &[Token], text: &MappedText, stage: Stage) -> Vec<Glo
                 }
             }
             ";" if depth == 0 => {
-                globals.extend(declaration(&tokens[start..at], text, stage).unwrap_or_default());
+                let statement = &tokens[start..at];
+                globals.extend(declaration(statement, text, stage).unwrap_or_default());
+                let sign = depths(statement).position(|(token, depth)| depth == 0 && token.is("="));
+                bodies.extend(sign.map(|sign| (&[][..], &statement[sign..])));
                 start = at + 1;
             }
             _ => {}

@@ -77,6 +77,12 @@ fn a_block_counts_as_written_unless_every_mention_is_a_read() {
     ];
     writes.iter().for_each(|code| assert!(may_write(code), "{code}"));
     reads.iter().for_each(|code| assert!(!may_write(code), "{code}"));
+    for outside in [
+        "uint ticket = atomicAdd(v[0].x, 1u); void main() {}",
+        "subroutine(T) void set(out uint a) { a = 1u; } void main() { set(v[0].x); }",
+    ] {
+        assert!(fragment(&format!("buffer B {{ uvec4 v[]; }}; {outside}")).globals[0].may_write);
+    }
 
     let image = |code: &str| {
         fragment(&format!("uniform image2D t; void main() {{ {code}; }}")).globals[0].may_write

@@ -1,7 +1,7 @@
 //! Which names a shader may store through. Few shaders trouble to say `readonly`, and a block that
 //! counts as written makes every other copy of its buffer stale.
 
-use crate::source::lexer::{Kind, Token};
+use crate::source::lexer::{Kind, Token, assigns};
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
@@ -19,11 +19,11 @@ const WRITERS: [&str; 6] =
     ["modf", "frexp", "uaddCarry", "usubBorrow", "umulExtended", "imulExtended"];
 const IMAGE_READERS: [&str; 3] = ["imageLoad", "imageSize", "imageSamples"];
 
-/// `functions` holds the head and the body of each.
+/// `functions` holds the head and the body of each. A global's initialiser is a body with no head.
 pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Written<'a> {
     let has_out = |head: &[Token]| head.iter().any(|token| token.is("out") || token.is("inout"));
-    let name = |head: &'a [Token]| head.windows(2).find(|t| t[1].is("(")).map(|t| &*t[0].text);
-    let own = functions.iter().filter(|(head, _)| has_out(head)).filter_map(|(head, _)| name(head));
+    let names = |head: &'a [Token]| head.windows(2).filter(|t| t[1].is("(")).map(|t| &*t[0].text);
+    let own = functions.iter().filter(|(head, _)| has_out(head)).flat_map(|(head, _)| names(head));
     let writers: FxHashSet<&str> = own.chain(WRITERS).collect();
 
     let mut written = Written::default();
@@ -48,7 +48,8 @@ pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Wri
                     written.mentioned.insert(name);
                     let is_passed =
                         callee.is_some_and(|f| f.starts_with("atomic") || writers.contains(f));
-                    if is_stepped || is_passed || body.get(next[at + 1]).is_some_and(assigns) {
+                    let is_assigned = body.get(next[at + 1]).is_some_and(|t| assigns(&t.text));
+                    if is_stepped || is_passed || is_assigned {
                         written.variables.insert(name);
                     }
                     if !callee.is_some_and(|callee| IMAGE_READERS.contains(&callee)) {
@@ -61,10 +62,6 @@ pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Wri
         }
     }
     written
-}
-
-fn assigns(token: &Token) -> bool {
-    crate::source::lexer::assigns(&token.text)
 }
 
 /// For each position, the first one from it that is not part of `[index]`, `.field` or `)`.
