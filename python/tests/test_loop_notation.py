@@ -155,6 +155,27 @@ def test_common_shapes_take_few_launches(body, launches):
     assert len(check(kernel(body)).splitlines()) == launches
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"uint t[2]; t[0] = 7; const uint old = t[0]; t[0] = 9; {EACH} a[e] = old + t[0];",
+        f"Row row = {{{{1, 2}}}}; row.at[0] = p; {EACH} a[e] = row.at[0];",
+        f"Row row = {{{{1, 2}}}}; {EACH} row.at[0] += a[e]; if (K[p]) b[0] = row.at[0];",
+        f"uint2 pair = 1; pair[0] = p; {EACH} a[e] = pair.x;",
+        f"switch (p) case 1: a[0] = 1; {EACH} b[e] = a[e];",
+    ],
+)
+def test_what_changes_between_loops_is_noticed(body):
+    row = "typedef struct __attribute__((packed)) { uint at[2]; } Row;"
+    check(row + kernel(body))
+
+
+def test_a_product_reads_numbers_as_they_are_declared():
+    body = "const unsigned char* bytes = (const unsigned char*)a; {} MATMUL_M(bytes, b, K[p]);"
+    (a, b, _), _ = run(kernel(body.format(f"{EACH} a[e] = 200 + e;")), [9])
+    np.testing.assert_array_equal(b, 3 * a.view(np.uint8)[:9].astype(int))
+
+
 def test_a_partitions_own_array_may_be_larger_than_any_stack():
     body = f"uint t[KpartMax]; {EACH} t[e] = a[e]; {EACH} b[e] = t[K[p] - 1 - e];"
     (a, b, _), _ = run(kernel(body), [3_000_000])

@@ -30,6 +30,12 @@ kernel void ramp(global const float *in, global float *out, int w, int h) {
     for (int k = 0; k < h % 8; k++) sum += (k + X % 4) * 0.1f + 1.0f / (k + w);
     out[Y * w + X] += sum / w;
 }
+kernel void unrolled(global const float *in, global float *out, int w, int h) {
+    float sum = in[Y * w + X];
+    #pragma unroll
+    for (int k = 0; k < 8; k++) sum = sum * 0.5f, sum += k * 0.1f;
+    out[Y * w + X] += as_uint(sum) % 256;
+}
 kernel void angles(global const float *in, global float *out, int w, int h) {
     float a = in[Y * w + X], b = in[Y * w], sum = a / (b + 1) - sqrt(a);
     for (int k = 1; k < h % 4 + 2; k++) sum += sin(1e5f * a * k) + exp(b / k) * a + rsqrt(b + k);
@@ -103,7 +109,7 @@ def pipeline(folder, source, buffers, passes, **parameters):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["guarded", "product", "ramp", "angles", "wander", "filtered", "tiled"]
+    "kernel", ["guarded", "product", "ramp", "unrolled", "angles", "wander", "filtered", "tiled"]
 )
 def test_variants_give_the_same_bits(both_ways, kernel):
     w, h = (1139, 1021) if loom.Workspace().device.kind == "gpu" else (67, 37)

@@ -73,8 +73,8 @@ pub(super) struct Declarations {
     pub functions: Vec<Function>,
     pub typedefs: FxHashMap<Rc<str>, CType>,
     pub tags: FxHashMap<Rc<str>, usize>,
-    /// The variables so far, with the parameters of the function that is being read last.
-    scope: Vec<Variable>,
+    /// The file's variables so far, with the parameters of the function that is being read last.
+    pub scope: Vec<Variable>,
 }
 
 /// Starts a token that stands for an attribute that changes a type. The number of lanes follows, if

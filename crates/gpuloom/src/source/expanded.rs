@@ -99,6 +99,7 @@ impl Expanded {
                 prints: behaviour.prints,
                 is_straight: !behaviour.loops && !behaviour.has_atomics,
                 has_atomics: behaviour.has_atomics,
+                keeps_state: behaviour.keeps_state,
                 recursion: usage
                     .recursive(index)
                     .and_then(|f| text.locate(source.functions[f].name.range.clone())),

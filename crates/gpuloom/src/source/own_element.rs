@@ -21,12 +21,14 @@ impl<'a> OwnIndex<'a> {
         let mut holders = FxHashMap::default();
         let mut at = kernel.body.start + 1;
         while at < kernel.body.end {
-            let is_wide = WIDE_INTEGERS.contains(&source.text(at - 1))
-                && !matches!(source.text(at - 2), "short" | "char");
-            if is_wide
-                && source.text(at + 1) == "="
+            let type_words = (0..at).rev().take_while(|&at| source.tokens[at].kind == Kind::Name);
+            if source.text(at + 1) == "="
                 && is_id(at + 2)
                 && matches!(source.text(at + 2 + OWN_ID.len()), ";" | ",")
+                && WIDE_INTEGERS.contains(&source.text(at - 1))
+                && !type_words
+                    .map(|at| source.text(at))
+                    .any(|word| matches!(word, "short" | "char"))
             {
                 holders.entry(source.text(at)).or_insert(at);
             }

@@ -32,6 +32,8 @@ pub(super) struct Preprocessed {
     /// Where each line of code starts.
     pub code_lines: Vec<usize>,
     pub has_line_directives: bool,
+    /// Those outside skipped code. `tokens` has none.
+    pub pragmas: Vec<Line>,
     /// The macros as they stand at its end.
     pub macros: Macros,
 }
@@ -155,6 +157,7 @@ impl Reader<'_> {
                     operands.iter().take(1).for_each(|name| self.macros.undefine(name));
                 }
                 ("line", _) => self.out.has_line_directives = true,
+                ("pragma", _) => self.out.pragmas.push(line),
                 ("", _) => {
                     self.out.code_lines.push(line.range.start);
                     self.unexpanded.append(&mut line.tokens);

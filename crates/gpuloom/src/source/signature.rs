@@ -16,6 +16,8 @@ pub(crate) struct Signature {
     /// It has no loop and no atomic, so each work-item touches memory only a few times.
     pub is_straight: bool,
     pub has_atomics: bool,
+    /// It uses a variable that outlasts a launch, of which each build has its own.
+    pub keeps_state: bool,
     /// A marker in its code that nothing filled.
     pub unfilled: Option<Span>,
     /// The name of a function that it reaches and that calls itself.

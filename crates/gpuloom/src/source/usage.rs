@@ -3,7 +3,7 @@
 
 use super::declarations::{Base, Declarations, Function, Variable};
 use super::lexer::{Kind, assigns};
-use super::{GroupUse, Texel};
+use super::{GroupUse, Space, Texel};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -16,6 +16,7 @@ pub(super) struct Behaviour {
     pub prints: bool,
     pub loops: bool,
     pub has_atomics: bool,
+    pub keeps_state: bool,
 }
 
 /// What happens to a pointer or an image.
@@ -54,13 +55,20 @@ impl<'a> Usage<'a> {
         for (index, function) in source.functions.iter().enumerate() {
             by_name.entry(&*function.name.text).or_default().push(index);
         }
+        let can_change = |Variable { ctype, .. }: &&Variable| {
+            ctype.space != Space::Constant && (!ctype.is_const || ctype.pointers > 0)
+        };
+        let lasting: FxHashSet<_> =
+            source.scope.iter().filter(can_change).map(|v| &*v.name).collect();
+        let is_constant = |at| matches!(source.text(at), "const" | "constant" | "__constant");
         let own = source.functions.iter().map(|function| {
             let (mut behaviour, mut callees) = (Behaviour::default(), FxHashSet::default());
-            for token in
-                source.tokens[function.body.clone()].iter().filter(|t| t.kind == Kind::Name)
-            {
-                behaviour.note(&token.text);
-                callees.extend(by_name.get(&*token.text).into_iter().flatten().copied());
+            for at in function.body.clone().filter(|&at| source.tokens[at].kind == Kind::Name) {
+                let name = source.text(at);
+                behaviour.note(name);
+                behaviour.keeps_state |= lasting.contains(name)
+                    || name == "static" && !is_constant(at - 1) && !is_constant(at + 1);
+                callees.extend(by_name.get(name).into_iter().flatten().copied());
             }
             (behaviour, callees)
         });
@@ -117,6 +125,7 @@ impl<'a> Usage<'a> {
                 prints: a.prints || b.prints,
                 loops: a.loops || b.loops,
                 has_atomics: a.has_atomics || b.has_atomics,
+                keeps_state: a.keeps_state || b.keeps_state,
             }
         })
     }

@@ -30,9 +30,11 @@ impl Mention {
     pub fn may_change(&self, variable: &Variable) -> bool {
         let is_own_address = self.depth < variable.dimensions.len() as isize;
         let is_const = variable.stars == 0 && variable.words.iter().any(|word| word.is("const"));
+        // A subscript of a vector, or of a struct's array, stays within the variable.
+        let is_elsewhere = variable.stars > 0 && self.goes_through(variable);
         variable.home == Space::Private
             && !is_const
-            && (is_own_address || self.is_assigned && !self.goes_through(variable))
+            && (is_own_address || self.is_assigned && !is_elsewhere)
     }
 }
 
@@ -49,7 +51,11 @@ fn is_step(piece: &Piece) -> bool {
 pub(in crate::source) fn is_unary(pieces: &[Piece], at: usize) -> bool {
     match at.checked_sub(1).map(|before| &pieces[before]) {
         None | Some(Piece::Cast { .. }) => true,
-        Some(Piece::Token(token)) => token.kind == Kind::Symbol && !token.is(")") && !token.is("]"),
+        // A cast to a pointer whose type the parser doesn't know.
+        Some(close) if close.is(")") => {
+            at > 1 && ["*", "const", "restrict"].iter().any(|word| pieces[at - 2].is(word))
+        }
+        Some(Piece::Token(token)) => token.kind == Kind::Symbol && !token.is("]"),
         Some(_) => false,
     }
 }
@@ -100,10 +106,9 @@ fn first_address<'a>(
             true
         }
     });
-    outermost
-        .find(|mention| mention.is_pointer(&variables[mention.variable]))
-        .map(|m| (&variables[m.variable], m))
-        .map(|(v, m)| (m, v))
+    let mention = outermost.find(|mention| mention.is_pointer(&variables[mention.variable]))?;
+    let variable = &variables[mention.variable];
+    Some((mention, variable))
 }
 
 /// Where a pointer's value points, if that is known yet.
@@ -201,7 +206,7 @@ pub(in crate::source) fn has_effects(pieces: &[Piece], variables: &[Variable]) -
         || pieces.windows(2).enumerate().any(|(at, pair)| is_call(pair) && passes_address(at + 1))
 }
 
-/// Whether it reads memory through a pointer that `is_table` doesn't vouch for.
+/// Whether it reads memory through a pointer, or from a global array, that `is_table` doesn't vouch for.
 pub(in crate::source) fn reads_data(
     pieces: &[Piece],
     variables: &[Variable],
@@ -210,7 +215,8 @@ pub(in crate::source) fn reads_data(
     let (mut next, mut is_plain) = (0, vec![false; pieces.len()]);
     for mention in mentions(pieces) {
         let variable = &variables[mention.variable];
-        if mention.goes_through(variable) && !is_table(mention.variable) {
+        let is_global_array = variable.home == Space::Global && !mention.is_pointer(variable);
+        if (is_global_array || mention.goes_through(variable)) && !is_table(mention.variable) {
             return true;
         }
         // The brackets and stars that belong to a variable are accounted for.

@@ -9,21 +9,25 @@ use crate::source::Space;
 use crate::source::lexer::{Kind, Token};
 use crate::source::mapped::MappedText;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 const MAX_NESTING: usize = 200;
 /// Clang allows 256 of each kind. The time to read an expression grows with its depth squared.
 const MAX_BRACKETS: usize = 512;
 const ATTRIBUTES: [&str; 4] = ["kernel", "outer", "inner", "restrict"];
-const QUALIFIERS: [&str; 7] =
-    ["const", "volatile", "static", "inline", "extern", "register", "restrict"];
+const QUALIFIERS: [&str; 8] =
+    ["const", "__const", "volatile", "static", "inline", "extern", "register", "restrict"];
 const TAGS: [&str; 3] = ["struct", "union", "enum"];
-const OTHER_TYPES: [(&str, Option<Scalar>); 6] = [
+const OTHER_TYPES: [(&str, Option<Scalar>); 8] = [
     ("void", None),
     ("signed", Some(Scalar::I32)),
-    ("unsigned", Some(Scalar::U32)),
+    // Its sign is settled once all the words are read.
+    ("unsigned", Some(Scalar::I32)),
     ("size_t", Some(Scalar::U64)),
     ("ptrdiff_t", Some(Scalar::I64)),
+    ("uintptr_t", Some(Scalar::U64)),
+    ("intptr_t", Some(Scalar::I64)),
     ("typedef", None),
 ];
 
@@ -33,6 +37,8 @@ pub(in crate::source) struct Unit<'a> {
     /// Its types and constants, in order.
     pub declarations: Vec<Statement>,
     pub constants: Vec<Variable>,
+    /// The name and the tokens of each function, overloads included.
+    pub definitions: Vec<(Rc<str>, Range<usize>)>,
     constants_by_name: FxHashMap<Rc<str>, usize>,
     typedefs: FxHashMap<Rc<str>, Option<Scalar>>,
     /// Each with its head and its body.
@@ -49,6 +55,7 @@ impl<'a> Unit<'a> {
         let mut unit = Unit {
             text,
             declarations: Vec::new(),
+            definitions: Vec::new(),
             constants_by_name: constants.iter().map(|c| c.name.text.clone()).zip(0..).collect(),
             constants,
             typedefs: <_>::default(),
@@ -64,17 +71,24 @@ impl<'a> Unit<'a> {
         }
         unit.check_brackets(tokens)?;
         let (mut start, mut others) = (0, Vec::new());
+        // A brace may also follow a struct's attribute, or the type of a literal.
+        let (mut has_params, mut has_value) = (false, false);
         for at in outside(tokens, Token::is) {
             let end = after_bracket(tokens, at, Token::is);
-            if tokens[at].is("{") && at > start && tokens[at - 1].is(")") {
+            has_params |= opens_params(tokens, at);
+            has_value |= tokens[at].is("=");
+            if tokens[at].is("{") && has_params && !has_value && tokens[at - 1].is(")") {
                 let head = without_attributes(&tokens[start..at]);
                 let name = name_of(&head)
                     .ok_or_else(|| unit.fault(&tokens[start], "expected a function"))?;
+                unit.definitions.push((head[name].text.clone(), start..end));
                 unit.functions.insert(head[name].text.clone(), (head, &tokens[at..end]));
-                start = end;
             } else if tokens[at].is(";") {
-                others.push(&tokens[std::mem::replace(&mut start, end)..end]);
+                others.push(&tokens[start..end]);
+            } else {
+                continue;
             }
+            (start, has_params, has_value) = (end, false, false);
         }
         if let Some(last) = tokens[start..].last() {
             return Err(unit.fault(last, "the source ends in the middle of a declaration"));
@@ -135,9 +149,13 @@ impl<'a> Unit<'a> {
         }
     }
 
+    pub fn defines(&self, function: &str) -> bool {
+        self.functions.contains_key(function)
+    }
+
     /// `None` if there is none of that name, or it can't be read.
     pub fn opencl_kernel(&self, name: &str) -> Option<Function> {
-        self.functions.contains_key(name).then(|| self.function(name, &|_| Space::Global).ok())?
+        self.defines(name).then(|| self.function(name, &|_| Space::Global).ok())?
     }
 
     /// Whether a function has a marked loop or a product.
@@ -156,7 +174,7 @@ impl<'a> Unit<'a> {
             &head[name_at + 2..after_bracket(head, name_at + 1, Token::is).max(name_at + 3) - 1];
         let mut parser = Parser::new(self, body, self.constants.clone(), Space::Private);
         for (position, param) in separated(params, Token::is).into_iter().enumerate() {
-            for index in parser.declaration(param).unwrap_or_default() {
+            for index in parser.declaration(&param[hints_at_start(param)..]).unwrap_or_default() {
                 let variable = &mut parser.variables[index];
                 // An array parameter is a pointer.
                 if variable.dimensions.len() == 1 && variable.stars == 0 {
@@ -186,10 +204,27 @@ impl<'a> Unit<'a> {
     }
 }
 
+/// Whether it is `__attribute__` or `_Pragma`.
+fn is_hint(token: &Token) -> bool {
+    token.text.starts_with("__attribute") || token.is("_Pragma")
+}
+
+/// How many tokens they take.
+fn hints_at_start(tokens: &[Token]) -> usize {
+    let mut len = 0;
+    while len + 1 < tokens.len() && is_hint(&tokens[len]) {
+        len = after_bracket(tokens, len + 1, Token::is);
+    }
+    len
+}
+
+fn opens_params(head: &[Token], at: usize) -> bool {
+    head[at].is("(") && at > 0 && !is_hint(&head[at - 1])
+}
+
 /// Where a function's name is in its head.
 fn name_of(head: &[Token]) -> Option<usize> {
-    let open = outside(head, Token::is)
-        .find(|&at| head[at].is("(") && at > 0 && !head[at - 1].is("__attribute__"))?;
+    let open = outside(head, Token::is).find(|&at| opens_params(head, at))?;
     (head[open - 1].kind == Kind::Name).then_some(open - 1)
 }
 
@@ -251,7 +286,8 @@ impl<'a> Parser<'a> {
                 _ if token.is("long") && found.words.last().is_some_and(|word| word.is("long")) => {
                 }
                 (_, Some(scalar)) => {
-                    found.scalar = if token.is("int") { found.scalar.or(scalar) } else { scalar };
+                    let is_default = matches!(&*token.text, "int" | "signed" | "unsigned");
+                    found.scalar = if is_default { found.scalar.or(scalar) } else { scalar };
                     found.words.push(token.clone());
                     has_base = true;
                 }
@@ -264,6 +300,11 @@ impl<'a> Parser<'a> {
             }
             found.len += 1;
         }
+        if found.words.iter().any(|word| word.is("unsigned")) {
+            let unsigned =
+                |signed: Scalar| self.unit.type_named(&format!("u{}", signed.opencl_name()))?;
+            found.scalar = found.scalar.and_then(unsigned);
+        }
         has_base.then_some(found)
     }
 
@@ -275,7 +316,7 @@ impl<'a> Parser<'a> {
         let is_plain = base.as_ref().is_some_and(|base| base.len + 2 == tokens.len());
         let name = |part: &[Token]| {
             outside(part, Token::is)
-                .filter(|&at| part[at].kind == Kind::Name)
+                .filter(|&at| part[at].kind == Kind::Name && !is_hint(&part[at]))
                 .last()
                 .map(|at| part[at].text.clone())
         };
@@ -452,14 +493,31 @@ impl<'a> Parser<'a> {
         result
     }
 
+    /// Of a branch or a loop: one statement, with its labels.
+    fn body(&mut self, depth: usize) -> Result<Statement> {
+        let mut labels = Vec::new();
+        loop {
+            match self.statement(depth + 1)? {
+                label @ Statement::Label(_) => labels.push(label),
+                plain if labels.is_empty() => return Ok(plain),
+                last => return Ok(Statement::Block(labels.into_iter().chain([last]).collect())),
+            }
+        }
+    }
+
     fn statement(&mut self, depth: usize) -> Result<Statement> {
+        let rest = &self.tokens[self.next..];
+        let hints = hints_at_start(rest);
+        if rest.get(hints).is_some_and(|word| matches!(&*word.text, "for" | "while" | "do")) {
+            self.next += hints;
+        }
         let first = self.tokens.get(self.next).ok_or_else(|| self.expected("`}`"))?;
         if depth > MAX_NESTING {
             return Err(self
                 .unit
                 .fault(first, format!("statements nest more than {MAX_NESTING} deep")));
         }
-        let inner = |parser: &mut Self| parser.statement(depth + 1).map(Box::new);
+        let inner = |parser: &mut Self| parser.body(depth).map(Box::new);
         let second = self.tokens.get(self.next + 1).map(|token| &*token.text);
         if first.is("for") || first.is("@") && second != Some("restrict") {
             return self.scoped(|parser| parser.each(depth));
@@ -519,7 +577,7 @@ impl<'a> Parser<'a> {
                 }
             }
         };
-        let (step, body) = (self.expression(step), self.statement(depth + 1)?);
+        let (step, body) = (self.expression(step), self.body(depth)?);
         Ok(Statement::For(Loop { keyword, mark, start, condition, step, body }.into()))
     }
 }

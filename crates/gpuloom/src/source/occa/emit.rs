@@ -101,7 +101,7 @@ impl Writer<'_> {
         let is_dropped = |word: &&Token| {
             word.is("static")
                 || word.is("register")
-                || word.is("const") && !is_final && variable.stars == 0
+                || (word.is("const") || word.is("__const")) && !is_final && variable.stars == 0
         };
         variable
             .words

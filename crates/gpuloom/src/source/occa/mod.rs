@@ -21,7 +21,7 @@ pub(crate) use kernels::{GROUP_ITEMS, Spread, Turn};
 pub(crate) use matmul::Operator;
 
 use super::c::{effects, parser::Unit, syntax::Variable};
-use super::lexer::{self, Kind, Lexer};
+use super::lexer::{self, Kind, Line};
 use super::mapped::MappedText;
 use super::preprocess::Preprocessed;
 use super::probe::{self, Compiler};
@@ -162,11 +162,10 @@ impl Read {
         })
     }
 
-    /// Tokens have lost them.
     fn pragmas(&self) -> String {
-        let text = self.source.text.text();
-        let is_opencl = |line: &super::lexer::Line| matches!(&line.tokens[..], [hash, word, kind, ..] if hash.is("#") && word.is("pragma") && kind.is("OPENCL"));
-        Lexer::new(text).filter(is_opencl).map(|line| &text[line.range]).collect()
+        let is_opencl = |line: &&Line| line.tokens.get(2).is_some_and(|kind| kind.is("OPENCL"));
+        let (pragmas, text) = (&self.source.pragmas, self.source.text.text());
+        pragmas.iter().filter(is_opencl).map(|line| &text[line.range.clone()]).collect()
     }
 }
 

@@ -93,7 +93,11 @@ pub(super) fn write(
 }
 
 fn can_be_copied(Function { body, variables, .. }: &Function) -> bool {
+    // An expression may hold statements: `({ ... })`.
+    let is_jump =
+        |piece: &Piece| ["return", "break", "continue", "goto"].iter().any(|w| piece.is(w));
     body.declared().into_iter().all(|index| variables[index].home == Space::Private)
+        && !body.expressions(variables).into_iter().flatten().any(is_jump)
         && !holds(body, &|statement| match statement {
             Statement::Opaque(_) => true,
             Statement::Label(label) => !label[0].is("case") && !label[0].is("default"),

@@ -11,16 +11,15 @@ mod uniform;
 mod writer;
 
 use super::c::parser::Unit;
-use super::c::syntax::{Function, Piece, after_bracket, outside};
-use super::lexer::{Kind, Lexer, Token};
+use super::c::syntax::{Function, Piece};
+use super::lexer::{Kind, Token};
 use super::mapped::MappedText;
 use super::options::SourceOptions;
-use super::preprocess::preprocess;
+use super::preprocess::{Preprocessed, preprocess};
 use super::probe::{self, Compiler};
-use super::{GroupUse, Signature};
+use super::{GroupUse, ParamKind, Signature};
 use crate::text::TextFile;
 use rustc_hash::FxHashSet;
-use std::ops::Range;
 use writer::Writer;
 
 /// A variant takes one more `int` than its original, which is always 0.
@@ -40,7 +39,7 @@ const STRICT_FLAGS: [&str; 6] = [
 ];
 
 /// How OpenCL's functions start that a CPU's compiler may round differently once they are vectorised.
-const APPROXIMATED: [&str; 21] = [
+const APPROXIMATED: [&str; 20] = [
     "acos",
     "asin",
     "atan",
@@ -53,7 +52,6 @@ const APPROXIMATED: [&str; 21] = [
     "hypot",
     "lgamma",
     "log",
-    "mad",
     "native_",
     "pow",
     "rootn",
@@ -119,7 +117,11 @@ pub(crate) struct Variant {
 pub(crate) struct Rewriter {
     /// The range of each is its number.
     tokens: Vec<Token>,
+    /// Empty, since no fault is shown.
+    text: MappedText,
     extensions: String,
+    /// The numbers of the tokens that a `#pragma unroll` stands before.
+    unrolled: FxHashSet<usize>,
     rounding: Rounding,
 }
 
@@ -140,13 +142,30 @@ impl Rewriter {
         setup.asks_about_guards = true;
         let ask = |questions: &[&String]| probe::ask_conditions(compiler, questions, flags);
         let read = preprocess(&TextFile::inline("<source>", text), &options, &setup, &ask);
-        let mut tokens = read.map_err(|error| error.to_string())?.tokens;
-        let placed = ["__LINE__", "__FILE__", "__COUNTER__", "__func__", "_Pragma"];
-        if let Some(token) = tokens.iter().find(|token| placed.contains(&&*token.text)) {
-            return Err(format!("it uses `{}`", token.text));
+        let Preprocessed { mut tokens, pragmas, .. } = read.map_err(|error| error.to_string())?;
+        let is_placed = |pair: &&[Token]| match &*pair[0].text {
+            "_Pragma" => !pair[2].text.trim_start_matches(['"', ' ']).starts_with("unroll"),
+            name => ["__LINE__", "__FILE__", "__COUNTER__", "__func__"].contains(&name),
+        };
+        if let Some(pair) = tokens.windows(3).find(is_placed) {
+            return Err(format!("it uses `{}`", pair[0].text));
+        }
+        let (mut extensions, mut unrolled) = (String::new(), FxHashSet::default());
+        for line in pragmas {
+            let words: Vec<_> = line.tokens[2..].iter().map(|token| &*token.text).collect();
+            match words[..] {
+                ["OPENCL", "EXTENSION", name, ":", "enable"] => {
+                    extensions += &format!("#pragma OPENCL EXTENSION {name} : enable\n");
+                }
+                ["unroll", ..] => {
+                    unrolled.insert(tokens.partition_point(|t| t.range.start < line.range.start));
+                }
+                ["nounroll"] | ["OPENCL", "FP_CONTRACT", "ON"] => {}
+                _ => return Err(format!("it has `#pragma {}`", words.join(" "))),
+            }
         }
         tokens.iter_mut().zip(0..).for_each(|(token, number)| token.range = number..number);
-        Ok(Rewriter { tokens, extensions: extensions(text)?, rounding })
+        Ok(Rewriter { tokens, text: MappedText::default(), extensions, unrolled, rounding })
     }
 
     /// `kernel` with its promises built in, and a tile of work-items in each thread.
@@ -156,8 +175,8 @@ impl Rewriter {
         promises: &Promises,
         Recipe { tile, unrolled }: Recipe,
     ) -> Result<Variant, String> {
-        let (program, name) = (self.program(&[kernel])?, format!("{}_tuned", kernel.name));
-        let function = self.function(kernel)?;
+        let (program, mut functions) = self.read(&[kernel])?;
+        let (function, name) = (functions.remove(0), format!("{}_tuned", kernel.name));
         let count = |tokens: &mut dyn Iterator<Item = &Token>| {
             tokens.filter(|token| token.text.starts_with("get_global_")).count()
         };
@@ -170,6 +189,15 @@ impl Rewriter {
         }
         let has_floats = program.iter().any(|token| may_be_float(token));
         let hides_constants = self.rounding == Rounding::AsWritten && has_floats;
+        let is_unrolled = |token: &&Token| {
+            self.unrolled.contains(&token.range.start)
+                || token.is("_Pragma")
+                || token.text.contains("opencl_unroll_hint")
+        };
+        // The original's counters have become constants, and the variant's may not.
+        if hides_constants && program.iter().any(is_unrolled) {
+            return Err("it has floating-point types, and a loop that is to be unrolled".into());
+        }
         let has_fences = program.iter().any(|token| token.text.contains("fence"));
         let are_distinct = kernel.group_use < GroupUse::Cooperates && !has_fences;
         if tile != Tile::ONE && !are_distinct {
@@ -210,8 +238,8 @@ impl Rewriter {
 
     /// A kernel that takes the parameters of all `kernels`, and runs one after the other.
     pub fn fuse(&self, kernels: &[&Signature], has_barriers: bool) -> Result<Variant, String> {
-        let (mut writer, mut calls) =
-            (Writer::new(&self.extensions, &self.program(kernels)?), vec![]);
+        let (program, functions) = self.read(kernels)?;
+        let (mut writer, mut calls) = (Writer::new(&self.extensions, &program), vec![]);
         let names: Vec<_> = kernels.iter().map(|kernel| &*kernel.name).collect();
         let name = format!("{}_fused", names.join("_"));
         writer.own(&format!("__kernel void {name}("));
@@ -219,7 +247,7 @@ impl Rewriter {
             // With pointers of its own, a part can't be handed a value that the last one stored,
             // and so can't round it differently.
             let prefix = format!("gpuloom_part{index}_");
-            writer.params(&self.function(kernel)?, &prefix, false);
+            writer.params(&functions[index], &prefix, false);
             let given: Vec<_> =
                 (0..kernel.params.len()).map(|at| format!("{prefix}{at}")).collect();
             calls.push(format!("{}({});", kernel.name, given.join(", ")));
@@ -229,87 +257,59 @@ impl Rewriter {
         Ok(writer.finish(name, kernels.iter().any(|kernel| kernel.reads_extent)))
     }
 
-    fn function(&self, kernel: &Signature) -> Result<Function, String> {
-        let (unknown, text) = (|| "its form is not understood".to_string(), MappedText::default());
-        let unit = Unit::parse(&self.tokens, &text, Vec::new()).map_err(|_| unknown())?;
-        let function = unit.opencl_kernel(&kernel.name).ok_or_else(unknown)?;
-        let params = function.variables.iter().filter(|variable| variable.is_param);
-        let plain =
-            params.filter(|param| param.dimensions.is_empty()).map(|param| &*param.name.text);
-        match plain.eq(kernel.params.iter().map(|param| &*param.name)) {
-            true => Ok(function),
-            false => Err(unknown()),
+    /// The tokens, less the functions that `kernels` don't reach, and the statements of each kernel.
+    fn read(&self, kernels: &[&Signature]) -> Result<(Vec<&Token>, Vec<Function>), String> {
+        let mut params = kernels.iter().flat_map(|kernel| &kernel.params);
+        if params.any(|param| matches!(param.kind, ParamKind::Image(_) | ParamKind::Sampler)) {
+            return Err("it takes an image".into());
+        } else if kernels.iter().any(|kernel| kernel.keeps_state) {
+            return Err("it has a variable that outlasts a launch".into());
         }
+        let unknown = "its form is not understood";
+        let unit = Unit::parse(&self.tokens, &self.text, Vec::new()).map_err(|_| unknown)?;
+        let program = self.reached(&unit, kernels);
+        if let Some(word) = self.obstacle(&unit, &program) {
+            return Err(format!("it uses `{word}`"));
+        }
+        let function = |kernel: &&Signature| {
+            let function = unit.opencl_kernel(&kernel.name)?;
+            let plain = function.variables.iter().filter(|v| v.is_param && v.dimensions.is_empty());
+            let names = plain.map(|param| &*param.name.text);
+            names.eq(kernel.params.iter().map(|param| &*param.name)).then_some(function)
+        };
+        Ok((program, kernels.iter().map(function).collect::<Option<_>>().ok_or(unknown)?))
     }
 
-    /// The tokens, less the functions that `kernels` don't reach.
-    fn program(&self, kernels: &[&Signature]) -> Result<Vec<&Token>, String> {
-        let mut unreached = self.definitions();
+    fn reached(&self, unit: &Unit, kernels: &[&Signature]) -> Vec<&Token> {
+        let mut unreached = unit.definitions.clone();
         let mut names: Vec<&str> = kernels.iter().map(|kernel| &*kernel.name).collect();
         while !names.is_empty() {
             let wanted = FxHashSet::from_iter(names.drain(..));
-            for (_, range) in unreached.extract_if(.., |(name, _)| wanted.contains(name)) {
+            for (_, range) in unreached.extract_if(.., |(name, _)| wanted.contains(&**name)) {
                 names.extend(self.tokens[range].iter().map(|token| &*token.text));
             }
         }
         let mut is_kept = vec![true; self.tokens.len()];
         unreached.into_iter().for_each(|(_, range)| is_kept[range].fill(false));
-        let program: Vec<_> =
-            self.tokens.iter().filter(|token| is_kept[token.range.start]).collect();
+        self.tokens.iter().filter(|token| is_kept[token.range.start]).collect()
+    }
 
+    /// A word of `program` that may mean something else in a variant.
+    fn obstacle<'t>(&self, unit: &Unit, program: &[&'t Token]) -> Option<&'t str> {
+        let has_overloads = program.iter().any(|token| token.text.contains("overloadable"));
         let is_obstacle = |pair: &&[&Token]| {
             let name = &*pair[0].text;
             let is_approximated = pair[1].is("(")
                 && self.rounding == Rounding::AsWritten
-                && APPROXIMATED.iter().any(|start| name.starts_with(start));
+                && (name == "mad" || APPROXIMATED.iter().any(|start| name.starts_with(start)))
+                && (has_overloads || !unit.defines(name));
             is_approximated
                 || matches!(name.trim_matches('_'), "volatile" | "asm" | "printf")
                 || ["atom_", "atomic_"].iter().any(|start| name.starts_with(start))
                 || name == "long" && pair[1].is("long")
         };
-        match program.windows(2).find(is_obstacle) {
-            Some(pair) => Err(format!("it uses `{}`", pair[0].text)),
-            None => Ok(program),
-        }
+        program.windows(2).find(is_obstacle).map(|pair| &*pair[0].text)
     }
-
-    /// The name and the tokens of each function.
-    fn definitions(&self) -> Vec<(&str, Range<usize>)> {
-        let (tokens, mut start, mut all) = (&self.tokens[..], 0, Vec::new());
-        let mut name = None;
-        for at in outside(tokens, Token::is) {
-            let end = after_bracket(tokens, at, Token::is);
-            let before = tokens.get(at.wrapping_sub(1));
-            match &*tokens[at].text {
-                "(" => name = before.filter(|word| !word.text.starts_with("__attribute")).or(name),
-                "{" if before.is_some_and(|token| token.is(")")) && name.is_some() => {
-                    all.extend(name.take().map(|name| (&*name.text, start..end)));
-                    start = end;
-                }
-                ";" => (start, name) = (end, None),
-                _ => {}
-            }
-        }
-        all
-    }
-}
-
-/// The pragmas that turn extensions on. Any other may change what the code means, but for hints and defaults.
-fn extensions(text: &str) -> Result<String, String> {
-    let mut kept = String::new();
-    for line in Lexer::new(text) {
-        let words: Vec<_> = line.tokens.iter().map(|token| &*token.text).collect();
-        match words[..] {
-            ["#", "pragma", "OPENCL", "EXTENSION", name, ":", "enable"] => {
-                kept += &format!("#pragma OPENCL EXTENSION {name} : enable\n");
-            }
-            ["#", "pragma", "unroll" | "nounroll" | "once", ..]
-            | ["#", "pragma", "OPENCL", "FP_CONTRACT", "ON"] => {}
-            ["#", "pragma", ..] => return Err(format!("it has `{}`", text[line.range].trim())),
-            _ => {}
-        }
-    }
-    Ok(kept)
 }
 
 /// The axis, if `pieces` start by asking for the id or the launch's size along a literal one.

@@ -85,25 +85,51 @@ proptest! {
         body in prop::collection::vec(statements(), 3..6),
         tile in select(vec![[1, 1, 1], [2, 1, 1], [1, 3, 1], [2, 2, 1]]),
     ) {
-        let source = format!(
-            "#define BREAK\n#define CONTINUE\nvoid bump(uint *value) {{ *value += 7; }}
-            kernel void f(global const uint *in, global uint *out, int n) {{
-                int x = get_global_id(0), y = get_global_id(1), i = 9 * y + x, k = 0;
-                uint a = in[i], b = i, u = n + 2;
-                {} out[i] += a + 31 * b + n + u;
-            }}", body.join("\n"));
-        let variant = specialise(&source, Rounding::AsWritten, [9, 7, 1], tile).unwrap();
-        let mut ws = Workspace::new().unwrap();
-        ws.load(crate::Source::from(&variant.text).options("-w")).unwrap();
-        ws.set("in", &Vec::from_iter((0..64u32).map(|i| i.wrapping_mul(2_654_435_761) >> 8))).unwrap();
-        ["out", "ours"].iter().for_each(|name| ws.create_buffer(name, 99, Scalar::U32).unwrap());
-        ws.params.set("n", 5);
-        ws.launch("f", (9, 7), args![]).unwrap();
-        let [width, height, _] = Tile(tile).threads([9, 7, 1]);
-        let given = args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = 0, gpuloom_zero = 0];
-        ws.launch(&variant.kernel, (width, height), given).unwrap();
-        let [theirs, ours] = ["out", "ours"].map(|name| ws.download(name).unwrap().to_vec::<u32>().unwrap());
-        prop_assert_eq!(ours, theirs, "{}", source);
+        let [theirs, ours] = results(&body.join("\n"), tile);
+        prop_assert_eq!(ours, theirs, "{:?}", body);
+    }
+}
+
+/// What a kernel with this `body` leaves in `out`, and what its variant does.
+fn results(body: &str, tile: [usize; 3]) -> [Vec<u32>; 2] {
+    let source = format!(
+        "#define BREAK\n#define CONTINUE\nvoid bump(uint *value) {{ *value += 7; }}
+        typedef struct __attribute__((packed)) {{ uint at[2]; }} Pair;
+        constant Pair first = (Pair){{{{1, 2}}}};
+        kernel void f(global __const uint *in, global uint *out, __attribute__((unused)) int n) {{
+            int x = get_global_id(0), y = get_global_id(1), i = 9 * y + x, k = 0;
+            uint a = in[i], b = i, u = n + 2;
+            {body} out[i] += a + 31 * b + n + u;
+        }}"
+    );
+    let variant = specialise(&source, Rounding::AsWritten, [9, 7, 1], tile).unwrap();
+    let mut ws = Workspace::new().unwrap();
+    ws.load(&source).unwrap();
+    ws.set("in", &Vec::from_iter((0..64u32).map(|i| i.wrapping_mul(2_654_435_761) >> 8))).unwrap();
+    ["out", "ours"].iter().for_each(|name| ws.create_buffer(name, 99, Scalar::U32).unwrap());
+    ws.params.set("n", 5);
+    ws.launch("f", (9, 7), args![]).unwrap();
+    ws.load(crate::Source::from(&variant.text).options("-w")).unwrap();
+    let [width, height, _] = Tile(tile).threads([9, 7, 1]);
+    let given =
+        args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = 0, gpuloom_zero = 0];
+    ws.launch(&variant.kernel, (width, height), given).unwrap();
+    ["out", "ours"].map(|name| ws.download(name).unwrap().to_vec().unwrap())
+}
+
+#[test]
+fn rarer_forms_of_c_keep_their_meaning() {
+    for body in [
+        "int2 v = 1; v[0] = x; for (k = 0; k < v.x; k++) b += a;",
+        "uint m = 1; bump((uint *const)&m + 0); for (k = 0; k < m; k++) b += a;",
+        "uint m = 1; *(__typeof__(m) *)&m = x; for (k = 0; k < m; k++) b += a;",
+        "uint m = 1; *(uint *)(uintptr_t)&m = x; for (k = 0; k < m; k++) b += a;",
+        "switch (x) case 1: b++; switch (y) { case 0: if (a & 1) case 2: b *= 3; }",
+        "__attribute__((opencl_unroll_hint(2))) for (k = 0; k < n; k++) b += in[k];
+         _Pragma(\"unroll\") for (k = 0; k < 3; k++) b += mad24(k, x, y);",
+    ] {
+        let [theirs, ours] = results(body, [2, 1, 1]);
+        assert_eq!(ours, theirs, "{body}");
     }
 }
 
@@ -120,7 +146,14 @@ fn what_could_change_a_result_is_refused() {
         ("x[get_global_offset(0)] = 1;", "ids outside"),
         ("*x = get_global_size(*x);", "computed axis"),
         ("again: if (--*x) goto again;", "`goto`"),
+        ("*x = ({ if (x[1]) return; 1; });", "`goto`"),
+        ("static global int calls; *x = calls++;", "outlasts"),
+        ("} global int calls; kernel void g(global int *x) { *x = calls++;", "outlasts"),
+        ("} kernel void g(image2d_t picture) {", "image"),
+        ("\n#pragma unroll\nfor (int k = 0; k < 8; k++) *x += k * 0.1f;", "unrolled"),
+        ("_Pragma(\"unroll\") for (int k = 0; k < 8; k++) *x += k * 0.1f;", "unrolled"),
         ("\n#pragma OPENCL FP_CONTRACT OFF\n", "FP_CONTRACT"),
+        ("_Pragma(\"OPENCL FP_CONTRACT OFF\")", "`_Pragma`"),
     ] {
         let source = format!(
             "int id() {{ return get_global_id(0); }} kernel void f(global int *x) {{ {body} }}"
@@ -134,6 +167,16 @@ fn what_could_change_a_result_is_refused() {
     let relaxed =
         Rewriter::new("", "-cl-std=CL1.2 -cl-fast-relaxed-math", Rounding::Compared, &Knows(&[]));
     assert_eq!(relaxed.err().unwrap(), "it is built with `-cl-fast-relaxed-math`");
+}
+
+#[test]
+fn what_the_kernel_never_runs_is_no_obstacle() {
+    let source = "#if 0\n#pragma OPENCL FP_CONTRACT OFF\n#endif\n\
+        float other(float x) {\n#pragma unroll\nfor (int k = 0; k < 8; k++) x += sin(x); return x; }
+        float cost(float x) { return x * x; }
+        kernel void f(global float *x) { *x = cost(*x); }";
+    let text = spelt(source, Rounding::AsWritten);
+    assert!(text.contains("f_tuned") && !text.contains("other"), "{text}");
 }
 
 #[test]
@@ -171,6 +214,7 @@ fn only_arrays_that_are_indexed_by_the_plain_id_are_elementwise() {
         "*x = 1;",
         "int i = get_global_id(0) / 2; x[i] = 1;",
         "unsigned short int i = get_global_id(0); x[i] = 1;",
+        "short unsigned int i = get_global_id(0); x[i] = 1;",
         "int i = get_global_id(0); (i)++; x[i] = 1;",
         "int i = get_global_id(0); g(&i); x[i] = 1;",
         "int i = get_global_id(0); { int i = 0; x[i] = 1; }",
