@@ -32,7 +32,7 @@ pub struct HostMemory {
     origin: usize,
     dtype: DType,
     shape: Shape,
-    strides: SmallVec<[isize; 4]>,
+    strides: SmallVec<isize, 4>,
 }
 
 impl HostMemory {
@@ -221,7 +221,7 @@ unsafe fn wrap<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, data) = (base.py(), first as *mut _);
     let descr = dtypes::to_numpy(py, dtype)?;
-    let mut lens: SmallVec<[npyffi::npy_intp; 4]> = shape.iter().map(|&len| len as _).collect();
+    let mut lens: SmallVec<npyffi::npy_intp, 4> = shape.iter().map(|&len| len as _).collect();
     let strides = strides.map_or(std::ptr::null(), <[isize]>::as_ptr).cast_mut();
     // SAFETY: the caller's promise. Both calls take over the references that they are given.
     unsafe {

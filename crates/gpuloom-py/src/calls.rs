@@ -42,7 +42,7 @@ impl Header {
         execute: impl FnOnce(Args) -> PyResult<Vec<Array>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = kernel_args.py();
-        let (mut names, mut held) = (Vec::new(), SmallVec::<[Held; 6]>::new());
+        let (mut names, mut held) = (Vec::new(), SmallVec::<Held, 6>::new());
         if kernel_args.is_instance_of::<PyList>() || kernel_args.is_instance_of::<PyTuple>() {
             for (position, object) in
                 kernel_args.try_iter()?.take(self.params.len() + 1000).enumerate()

@@ -156,7 +156,7 @@ pub fn shape(object: &Bound<'_, PyAny>, what: &str) -> PyResult<Shape> {
     }
     let lens =
         object.try_iter().map_err(|cause| about(object.py(), what, cause))?.take(MAX_AXES + 1);
-    let lens = lens.map(|len| count(&len?, what)).collect::<PyResult<SmallVec<[usize; 4]>>>()?;
+    let lens = lens.map(|len| count(&len?, what)).collect::<PyResult<SmallVec<usize, 4>>>()?;
     match lens.len() {
         0..=MAX_AXES => Ok(lens[..].into()),
         _ => Err(argument(format!("{what} has more than {MAX_AXES} axes"))),
@@ -165,9 +165,9 @@ pub fn shape(object: &Bound<'_, PyAny>, what: &str) -> PyResult<Shape> {
 
 /// The launch for a `range` of ids, or a tuple with some.
 fn ranged_grid(global: &Bound<'_, PyAny>) -> PyResult<Option<Grid>> {
-    let axes: SmallVec<[_; 3]> = match global.cast::<PyTuple>() {
+    let axes: SmallVec<_, 3> = match global.cast::<PyTuple>() {
         Ok(all) => all.iter().collect(),
-        Err(_) => smallvec::smallvec![global.clone()],
+        Err(_) => [global.clone()].into(),
     };
     if !axes.iter().any(|axis| axis.is_instance_of::<PyRange>()) {
         return Ok(None);

@@ -140,7 +140,7 @@ fn is_typing_cancelled(ui: &Ui) -> bool {
         )
     });
     ui.data_mut(|data| {
-        let cancelled = data.get_temp_mut_or(egui::Id::new("cancelled"), false);
+        let cancelled = data.get_temp_mut_or(egui::Id::unique("cancelled"), false);
         *cancelled = escaped || *cancelled && !typed;
         *cancelled
     })

@@ -53,7 +53,7 @@ fn card(ui: &Ui, id: &str, corner: Align2, edge: Color32, contents: &dyn Fn(&mut
     let frame =
         Frame::new().fill(SURFACE).stroke((1.5, edge)).corner_radius(6.0).inner_margin(12.0);
     let overlay =
-        egui::Area::new(egui::Id::new(id)).pivot(corner).fixed_pos(corner.pos_in_rect(&area));
+        egui::Area::new(egui::Id::unique(id)).pivot(corner).fixed_pos(corner.pos_in_rect(&area));
     overlay.fade_in(false).interactable(false).show(ui.ctx(), |ui| {
         ui.set_max_size(area.size() - vec2(2.0, 2.0));
         frame.show(ui, contents)

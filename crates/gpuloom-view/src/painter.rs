@@ -5,7 +5,7 @@
 
 use crate::look::{Channel, Look, NAN_COLOR, full_scale};
 use egui::Rect;
-use glow::{HasContext, PixelPackData, PixelUnpackData, TEXTURE_2D};
+use egui_glow::glow::{self, HasContext, PixelPackData, PixelUnpackData, TEXTURE_2D};
 use gpuloom::files::RowZero;
 use gpuloom::{Scalar, Snapshot};
 use std::collections::HashMap;

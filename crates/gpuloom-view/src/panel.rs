@@ -102,7 +102,7 @@ impl Panel {
 
     fn shortcuts(&mut self, ui: &Ui, look: Option<Look>) {
         let dropped =
-            ui.input(|input| input.raw.dropped_files.iter().find_map(|file| file.path.clone()));
+            ui.input(|input| input.raw.dropped_files.first().map(|file| file.path().into()));
         self.commands.extend(dropped.map(Command::Open));
         if ui.ctx().text_edit_focused() {
             return;

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::no_window;
+use egui_glow::glow;
 use glutin::config::{Api, Config, ConfigTemplateBuilder};
 use glutin::context::{ContextApi, ContextAttributesBuilder, PossiblyCurrentContext, Version};
 use glutin::display::GetGlDisplay;

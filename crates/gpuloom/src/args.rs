@@ -31,7 +31,7 @@ pub struct Args<'a> {
 pub struct Arg<'a>(pub(crate) Given<'a>);
 
 /// What was given for each of a kernel's parameters.
-pub(crate) type Arranged<'a> = SmallVec<[Option<Given<'a>>; 6]>;
+pub(crate) type Arranged<'a> = SmallVec<Option<Given<'a>>, 6>;
 
 pub(crate) enum Given<'a> {
     Operand(Operand),

@@ -81,8 +81,8 @@ pub fn copy_for_the_bus(source: &[u8], target: &mut [u8]) {
         // SAFETY: every x86-64 has SSE2, the lanes are aligned, and the fence comes before any
         // other access to them.
         unsafe {
-            for (lane, bytes) in lanes.iter_mut().zip(middle.chunks_exact(16)) {
-                _mm_stream_si128(lane, bytemuck::pod_read_unaligned(bytes));
+            for (lane, bytes) in lanes.iter_mut().zip(middle.as_chunks::<16>().0) {
+                _mm_stream_si128(lane, bytemuck::cast(*bytes));
             }
             _mm_sfence();
         }

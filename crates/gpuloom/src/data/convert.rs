@@ -20,7 +20,7 @@ const COLUMNS_AHEAD: usize = 4;
 pub(crate) struct Conversion<'a> {
     layout: &'a Layout,
     /// The array as rows of records, slowest axis first; there are at least two.
-    axes: SmallVec<[Axis; 4]>,
+    axes: SmallVec<Axis, 4>,
     origin: usize,
     /// Host bytes between the elements that share a record.
     group_stride: isize,
@@ -51,7 +51,7 @@ enum Flow<'a> {
 
 impl<'a> Conversion<'a> {
     pub fn new(layout: &'a Layout, host: &Strided) -> Self {
-        let mut axes = SmallVec::<[Axis; 4]>::new();
+        let mut axes = SmallVec::<Axis, 4>::new();
         for (i, (&len, &stride)) in host.shape.iter().zip(&host.strides).enumerate() {
             let group = if i + 1 == host.shape.len() { layout.group } else { 1 };
             let axis = Axis { len: len / group, stride: stride.wrapping_mul(group as isize) };

@@ -3,7 +3,7 @@
 use super::dtype::Leaf;
 use super::value::stray_field;
 use super::{DType, Mismatch, Scalar, Shape};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// Device memory is a row of equal records. A layout says how each is made from host elements.
 #[derive(Debug, Clone)]
@@ -13,7 +13,7 @@ pub(crate) struct Layout {
     pub element: DType,
     /// Host elements per record, taken along the last axis.
     pub group: usize,
-    pub(super) lanes: SmallVec<[Lane; 1]>,
+    pub(super) lanes: SmallVec<Lane, 1>,
 }
 
 /// `count` numbers that follow one another on both sides.
@@ -69,7 +69,7 @@ impl Layout {
         Layout {
             element: DType::Array(DType::BYTE.into(), host.size()),
             group: 1,
-            lanes: smallvec![Lane { host: byte, device: byte, count: host.size() }],
+            lanes: [Lane { host: byte, device: byte, count: host.size() }].into(),
         }
     }
 

@@ -4,11 +4,11 @@ use super::cast::{Run, caster};
 use super::dtype::is_padding;
 use super::{ArrayView, DType, Element, Mismatch, Scalar, StructType};
 use crate::error::nearest;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::fmt::{self, Display};
 
 /// The bytes of one value.
-pub(crate) type Bytes = SmallVec<[u8; 16]>;
+pub(crate) type Bytes = SmallVec<u8, 16>;
 
 /// A number, vector or struct, before a kernel's signature has given it a type.
 #[derive(Debug, Clone, PartialEq)]
@@ -94,7 +94,7 @@ impl Value {
 
     /// The value as one element of type `dtype`, with zeros for padding.
     pub(crate) fn encode(&self, dtype: &DType) -> Result<Bytes, Mismatch> {
-        let mut bytes = smallvec![0; dtype.size()];
+        let mut bytes = Bytes::from_iter(std::iter::repeat_n(0, dtype.size()));
         self.encode_into(dtype, &mut bytes)?;
         Ok(bytes)
     }

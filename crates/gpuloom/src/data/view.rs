@@ -8,7 +8,7 @@ use std::ops::Deref;
 
 /// The lengths of an array's axes, slowest first. Made from a number, a tuple or an array.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub struct Shape(pub(crate) SmallVec<[usize; 4]>);
+pub struct Shape(pub(crate) SmallVec<usize, 4>);
 
 impl Shape {
     /// The number of elements, or `usize::MAX` if there are more than that.
@@ -90,7 +90,7 @@ pub(crate) struct Strided {
     pub dtype: DType,
     pub shape: Shape,
     /// In bytes.
-    pub strides: SmallVec<[isize; 4]>,
+    pub strides: SmallVec<isize, 4>,
     /// The offset of the element whose indices are all zero.
     pub origin: usize,
 }
@@ -99,7 +99,7 @@ impl Strided {
     /// Elements in C order, with no gaps.
     pub fn dense(dtype: DType, shape: Shape) -> Self {
         let (shape, dtype) = shape.absorb(dtype);
-        let mut strides = SmallVec::from_elem(0, shape.len());
+        let mut strides = SmallVec::from_iter(std::iter::repeat_n(0, shape.len()));
         let mut next = dtype.size() as isize;
         for (stride, &len) in strides.iter_mut().zip(shape.iter()).rev() {
             *stride = next;

@@ -78,7 +78,7 @@ impl Engine {
         arrays: Vec<(usize, Passed)>,
     ) -> Result<Vec<Array>> {
         let (signature, items) = (&kernel.signature, grid.items());
-        let (mut travellers, mut faults) = (SmallVec::<[Traveller; 4]>::new(), Faults::default());
+        let (mut travellers, mut faults) = (SmallVec::<Traveller, 4>::new(), Faults::default());
         for (position, passed) in arrays {
             let param = &signature.params[position];
             let admitted = self.admit(param, passed).map_err(|why| refusal(signature, param, &why));
@@ -233,7 +233,7 @@ impl Engine {
         travellers: &mut [Traveller<'_, 'k>],
         reword: &dyn Fn(&'k Param, crate::Error) -> crate::Error,
     ) -> Result<Vec<Array>> {
-        let (mut outputs, mut updates) = (Vec::new(), SmallVec::<[_; 2]>::new());
+        let (mut outputs, mut updates) = (Vec::new(), SmallVec::<_, 2>::new());
         for Traveller { passed, param, strided, buffer, lent, .. } in travellers {
             let layout = self.resources[*buffer].layout.clone();
             let mut read = |layout: &Layout, strided: Strided, lent: Option<Lent>| match lent {

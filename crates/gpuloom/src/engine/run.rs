@@ -39,7 +39,7 @@ impl Engine {
 
     /// Chooses the driver for `steps`, and makes sure that their kernels are in it.
     fn load_kernels(&mut self, steps: &[Step]) -> Result<Driver> {
-        let mut kernels = smallvec::SmallVec::<[_; 4]>::new();
+        let mut kernels = smallvec::SmallVec::<_, 4>::new();
         Step::for_each_kernel(steps, &mut |kernel| kernels.push(kernel));
         let preferred = if kernels.is_empty() { self.last_driver } else { self.driver() };
         let (driver, _) = plan::driver_for(steps, preferred);

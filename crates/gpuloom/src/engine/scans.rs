@@ -174,7 +174,7 @@ impl Scans {
         let (bytes, byte) = guard.map_or((0, 0), |guard| (guard.contents, guard.byte.into()));
         let groups = (records / (16 * GROUP_ITEMS)).clamp(4, 1 << 15);
         if let (Driver::OpenGl, Some(graphics)) = (link.driver, graphics) {
-            let shader = self.shader(graphics, Some(&record).filter(|_| !subject.is_texture))?;
+            let shader = self.shader(graphics, (!subject.is_texture).then_some(&record))?;
             link.timeline.advance(1);
             let numbers = [number, bytes, records, byte].map(|number| number as u32);
             return gl::scan(graphics, shader, [report, whole], numbers, groups as u32);

@@ -15,7 +15,7 @@ pub(super) struct Store(Vec<Held>);
 pub(super) struct Held {
     /// Contents that wait on the host until a kernel has settled their type.
     pub host: Option<Array>,
-    memories: SmallVec<[(Place, Backing); 1]>,
+    memories: SmallVec<(Place, Backing), 1>,
 }
 
 pub(super) enum Backing {

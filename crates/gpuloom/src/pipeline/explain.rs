@@ -36,8 +36,8 @@ impl Pipeline {
         }
 
         let mut kernel_driver = None;
-        let setup = Some(self.steps.setup_once())
-            .filter(|_| !self.steps.setup.is_empty() && !self.has_started);
+        let setup =
+            (!self.steps.setup.is_empty() && !self.has_started).then(|| self.steps.setup_once());
         let frame = self.steps.frames(u64::MAX, &self.frames);
         for (title, step) in
             setup.map(|step| ("setup", step)).into_iter().chain([("each frame", frame)])

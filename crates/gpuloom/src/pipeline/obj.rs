@@ -100,7 +100,7 @@ impl Reader {
         let (Reader { lists: [positions, textures, normals], corners, indices }, mut mesh) =
             (self, Mesh::default());
         let mut sums = vec![Vec3::ZERO; positions.len()];
-        for triangle in indices.chunks_exact(3) {
+        for triangle in indices.as_chunks::<3>().0 {
             let own = [0, 1, 2].map(|corner| corners[triangle[corner] as usize].0);
             let [a, b, c] = own.map(|position| positions[position]);
             own.iter().for_each(|&position| sums[position] += (b - a).cross(c - a));

@@ -21,7 +21,7 @@ pub(crate) struct Plan {
     /// Buffers whose device type this plan settles, as they will be.
     pub settled: Vec<(BufferId, Resource)>,
     /// Where memory must exist.
-    pub needs: SmallVec<[(BufferId, Place); 8]>,
+    pub needs: SmallVec<(BufferId, Place), 8>,
 }
 
 pub(super) enum Pass {
@@ -71,7 +71,7 @@ pub(super) struct Binder<'a> {
     homes: Option<Homes<'a>>,
     pub reach: Reach<'a>,
     typist: Typist<'a>,
-    needs: SmallVec<[(BufferId, Place); 8]>,
+    needs: SmallVec<(BufferId, Place), 8>,
     /// Copies and fills, with the buffers that they may meet. They take their types from the
     /// launches, including later ones.
     untyped_steps: Vec<(&'a Step, Candidates, Candidates)>,
@@ -273,7 +273,7 @@ impl<'a> Binder<'a> {
         operand: &Operand,
         slot: Slot,
     ) -> Result<Binding, Mismatch> {
-        let mut places = SmallVec::<[Place; 2]>::new();
+        let mut places = SmallVec::<Place, 2>::new();
         for buffer in self.reach.of(slot) {
             match operand {
                 Operand::Viewed(_, view) => self.typist.pass_view(buffer, view, param)?,

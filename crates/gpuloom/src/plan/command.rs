@@ -189,9 +189,9 @@ impl Counter {
 pub(crate) struct Call {
     pub launch: Arc<Launch>,
     /// What is in each buffer binding's slot this round.
-    pub(super) buffers: SmallVec<[BufferId; 8]>,
+    pub(super) buffers: SmallVec<BufferId, 8>,
     /// Each counter binding's value.
-    pub(super) counts: SmallVec<[Bytes; 1]>,
+    pub(super) counts: SmallVec<Bytes, 1>,
     /// It may run beside the launch before it, and beside all that that one may.
     pub overlaps: bool,
 }
@@ -260,7 +260,7 @@ impl Call {
     pub fn joined<'a>(launch: &Arc<Launch>, calls: impl Iterator<Item = &'a Call>) -> Call {
         let mut all = Call::of(launch);
         for call in calls {
-            all.buffers.extend_from_slice(&call.buffers);
+            all.buffers.extend_from_slice_copy(&call.buffers);
             all.counts.extend(call.counts.iter().cloned());
         }
         all

@@ -14,7 +14,7 @@ const MOST_ARGUMENT_BYTES: usize = 896;
 
 /// Launches of one size, in their order.
 pub(crate) struct Chain<'a> {
-    pub calls: SmallVec<[&'a Call; 8]>,
+    pub calls: SmallVec<&'a Call, 8>,
     /// Work-items need each other's results, so the launch is one work-group with barriers.
     pub has_barriers: bool,
 }
@@ -24,7 +24,7 @@ impl<'a> Chain<'a> {
 
     /// The longest one at the start of `commands`, if it has more than one launch.
     pub fn starting(commands: &'a [Command]) -> Option<Chain<'a>> {
-        let (mut calls, mut bytes) = (SmallVec::<[&Call; 8]>::new(), 0);
+        let (mut calls, mut bytes) = (SmallVec::<&Call, 8>::new(), 0);
         let mut first_barrier = usize::MAX;
         for command in commands.iter().take(Chain::MOST_LAUNCHES) {
             let Command::Launch(call) = command else { break };

@@ -3,7 +3,7 @@
 use crate::data::Shape;
 use crate::error::{Error, Result};
 use crate::source::{GroupUse, Signature};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::fmt::{self, Display};
 use std::ops::Range;
 
@@ -252,7 +252,7 @@ impl Geometry {
     }
 
     /// Parts with whole groups only: the bulk, and thin ones along its far sides.
-    pub fn even_parts(&self) -> SmallVec<[Part; 1]> {
+    pub fn even_parts(&self) -> SmallVec<Part, 1> {
         self.cut(|global, local, _| {
             let bulk = global - global % local;
             [(0, bulk, local), (bulk, global - bulk, global - bulk)].into_iter()
@@ -260,7 +260,7 @@ impl Geometry {
     }
 
     /// Parts with at most `groups` groups along each axis. The last groups may be partial.
-    pub fn parts_within(&self, groups: [usize; 3]) -> SmallVec<[Part; 1]> {
+    pub fn parts_within(&self, groups: [usize; 3]) -> SmallVec<Part, 1> {
         self.cut(|global, local, axis| {
             let most = groups[axis] * local;
             (0..global).step_by(most).map(move |start| (start, most.min(global - start), local))
@@ -271,13 +271,13 @@ impl Geometry {
     fn cut<I: Iterator<Item = (usize, usize, usize)>>(
         &self,
         stretches: impl Fn(usize, usize, usize) -> I,
-    ) -> SmallVec<[Part; 1]> {
+    ) -> SmallVec<Part, 1> {
         let along = |axis: usize| {
             let first = self.first[axis];
             let all = stretches(self.global[axis] - first, self.local[axis], axis);
             all.filter(|s| s.1 > 0).map(move |(offset, len, local)| (first + offset, len, local))
         };
-        let mut parts = smallvec![];
+        let mut parts = SmallVec::new();
         for z in along(2) {
             for y in along(1) {
                 parts.extend(along(0).map(|x| Part {

@@ -1,10 +1,10 @@
 //! Which buffers a name may hold at each step, given the swaps before and around it.
 
 use super::{Action, BufferId, Resources, Slot, Step};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
-pub(super) type Candidates = SmallVec<[BufferId; 2]>;
+pub(super) type Candidates = SmallVec<BufferId, 2>;
 
 #[derive(Clone)]
 pub(super) struct Reach<'a> {
@@ -19,7 +19,7 @@ impl<'a> Reach<'a> {
     }
 
     pub fn of(&self, slot: Slot) -> Candidates {
-        self.swapped.get(&slot).cloned().unwrap_or_else(|| smallvec![self.resources.buffer(slot)])
+        self.swapped.get(&slot).cloned().unwrap_or_else(|| [self.resources.buffer(slot)].into())
     }
 
     pub fn swap(&mut self, a: Slot, b: Slot) {

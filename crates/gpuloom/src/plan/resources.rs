@@ -83,7 +83,7 @@ pub(crate) struct Resource {
     pub layout: Layout,
     pub typing: Typing,
     /// Empty while it is all zeros and has never been used.
-    pub current: SmallVec<[Place; 2]>,
+    pub current: SmallVec<Place, 2>,
     /// The pointee type that it was last checked against, to spare the next launch that check.
     pub accepted: Option<DType>,
     /// Its contents never return to the host.
@@ -210,7 +210,7 @@ impl Resource {
     #[inline]
     pub fn written_at(&mut self, place: Place) {
         if self.current[..] != [place] {
-            self.current = SmallVec::from_elem(place, 1);
+            self.current = [place].into();
         }
     }
 }

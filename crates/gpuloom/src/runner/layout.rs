@@ -234,7 +234,7 @@ fn values_each(shape: &[usize], elements: usize) -> Result<Option<usize>, Mismat
     match *shape {
         [0] if elements == 0 => Ok(None),
         [len] if elements > 0 && len.is_multiple_of(elements) => Ok(Some(len / elements)),
-        [rows, columns] if columns == elements => Ok(Some(rows).filter(|_| elements > 0)),
+        [rows, columns] if columns == elements => Ok((elements > 0).then_some(rows)),
         [len] => Err(format!(
             "has {len} values, which is no whole number for each of {elements} elements"
         )),

@@ -213,7 +213,7 @@ impl<'a> Runner<'a> {
             config.check_takes(scalar)?;
         }
         // A recorded loop sees the values that scalars have when it runs.
-        let current = Some(&self.workspace.params).filter(|_| !self.workspace.is_recording());
+        let current = (!self.workspace.is_recording()).then_some(&self.workspace.params);
         let mut each = built
             .iter()
             .map(|built| built.steps(grid.clone(), scalars, current))

@@ -31,7 +31,7 @@ pub(super) struct Launch {
     /// Its buffers' addresses, mixed. Launches that differ in them get graphs of their own.
     buffers: u64,
     /// Every parameter's bytes, one after another.
-    pub params: SmallVec<[u8; 160]>,
+    pub params: SmallVec<u8, 160>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,18 +70,18 @@ pub(super) fn lower(
 fn lower_call(call: &Call, memories: &dyn Memories, out: &mut Vec<Operation>) -> Result<()> {
     let not_loaded = || failure("launch a kernel", CUresult::CUDA_ERROR_NOT_FOUND);
     let function = call.handle::<Arc<Function>>().ok_or_else(not_loaded)?;
-    let (mut params, mut buffers, mut shared_bytes) = (SmallVec::<[u8; 160]>::new(), 0u64, 0usize);
+    let (mut params, mut buffers, mut shared_bytes) = (SmallVec::<u8, 160>::new(), 0u64, 0usize);
     for (argument, param) in call.arguments().zip(&function.entry.params) {
         match argument {
             Argument::Buffer(buffer, place) => {
                 let address = memories.get(buffer, place)?.handle as u64;
                 buffers = buffers.rotate_left(17) ^ address;
-                params.extend_from_slice(&address.to_ne_bytes());
+                params.extend_from_slice_copy(&address.to_ne_bytes());
             }
-            Argument::Bytes(bytes) => params.extend_from_slice(bytes),
+            Argument::Bytes(bytes) => params.extend_from_slice_copy(bytes),
             Argument::Local { bytes } => {
                 let offset = shared_bytes.next_multiple_of(param.local_alignment);
-                params.extend_from_slice(&(offset as u64).to_ne_bytes());
+                params.extend_from_slice_copy(&(offset as u64).to_ne_bytes());
                 shared_bytes = offset + bytes;
             }
             Argument::Sampler(_) => return Err(not_loaded()),
@@ -97,11 +97,11 @@ fn lower_call(call: &Call, memories: &dyn Memories, out: &mut Vec<Operation>) ->
             starts_early: function.entry.starts_early(geometry),
             overlaps: call.overlaps && part.offset == geometry.first,
             buffers,
-            params: SmallVec::from_slice(&params),
+            params: params[..].into(),
         };
-        launch
-            .params
-            .extend_from_slice(bytemuck::bytes_of(&function.entry.launch_block(geometry, &part)));
+        launch.params.extend_from_slice_copy(bytemuck::bytes_of(
+            &function.entry.launch_block(geometry, &part),
+        ));
         out.push(Operation::Launch(launch));
     }
     Ok(())
@@ -172,7 +172,7 @@ impl Launch {
     }
 
     /// A pointer to each parameter, from which the driver copies it.
-    pub fn param_pointers(&self) -> SmallVec<[*mut c_void; 16]> {
+    pub fn param_pointers(&self) -> SmallVec<*mut c_void, 16> {
         let mut rest = &self.params[..];
         let mut pointers = SmallVec::new();
         for param in &self.function.entry.params {

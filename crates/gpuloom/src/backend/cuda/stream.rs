@@ -117,7 +117,7 @@ impl Stream {
 
     /// Waits even after a fault, since callers then free what queued work may be using.
     pub fn finish(&self) -> Result<()> {
-        let (sent, finished): (_, SmallVec<[_; 8]>) = {
+        let (sent, finished): (_, SmallVec<_, 8>) = {
             let state = &mut *self.state.lock();
             state.burst = Burst::default();
             (self.send_held(state, true), state.in_use.drain().collect())

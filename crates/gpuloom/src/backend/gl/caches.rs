@@ -7,7 +7,7 @@ use glow::HasContext;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub(super) type Colors = SmallVec<[glow::Texture; 4]>;
+pub(super) type Colors = SmallVec<glow::Texture, 4>;
 
 #[derive(Default)]
 pub(super) struct Caches {

@@ -19,8 +19,8 @@ use smallvec::SmallVec;
 /// What a draw needs to know of the resources that are bound.
 #[derive(Default)]
 struct Bound<'a> {
-    targets: SmallVec<[&'a Texture; 4]>,
-    locations: SmallVec<[u32; 8]>,
+    targets: SmallVec<&'a Texture, 4>,
+    locations: SmallVec<u32, 8>,
     indices: Option<Scalar>,
 }
 
@@ -63,7 +63,7 @@ fn set_aside_what_is_read(
     pass: &Invocation,
     memories: &dyn Memories,
 ) -> Result<()> {
-    let mut done = SmallVec::<[_; 2]>::new();
+    let mut done = SmallVec::<_, 2>::new();
     for (role, buffer, place, _) in pass.uses() {
         let reads = matches!(role, Role::Sampler { .. } | Role::Image { may_write: false, .. });
         if reads && pass.writer(buffer, place).is_some() && !done.contains(&(buffer, place)) {

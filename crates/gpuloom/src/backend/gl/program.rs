@@ -148,7 +148,7 @@ impl Program {
         unsafe { context.gl.use_program(Some(self.name)) };
         for ((uniform, setter), bytes) in uniforms.iter().zip(&self.setters).zip(values) {
             let count = bytes.len() / (uniform.gl_type.numbers() * uniform.gl_type.stored().size());
-            let mut aligned = smallvec::SmallVec::<[u64; 8]>::from_elem(0, bytes.len().div_ceil(8));
+            let mut aligned = smallvec::SmallVec::<u64, 8>::from_iter(bytes.chunks(8).map(|_| 0));
             bytemuck::cast_slice_mut(&mut aligned)[..bytes.len()].copy_from_slice(bytes);
             let (location, count, value) =
                 (uniform.location, count as i32, aligned.as_ptr().cast());

@@ -158,12 +158,8 @@ impl Backend for Queue {
                 .map(|pass| run(pass).map(|()| started.elapsed().as_secs_f64()))
                 .collect();
         }
-        // SAFETY: the context is current, `Read` is its function's type, and each query is read once
-        // it has been issued.
+        // SAFETY: the context is current, and each query is read once it has been issued.
         self.graphics.checked("run a pass", |context| unsafe {
-            // Before OpenGL 4.5, `glow` calls an extension's function in place of this one.
-            type Read = unsafe extern "system" fn(u32, u32, *mut u64);
-            let read_query: Read = context.function("glGetQueryObjectui64v")?;
             let (gl, mut queries) = (&context.gl, Vec::new());
             let ran = [&[][..]].iter().chain(passes).try_for_each(|pass| {
                 pass.iter().try_for_each(|command| run(context, command, memories))?;
@@ -172,9 +168,8 @@ impl Backend for Queue {
                 queries.push(query);
                 Ok(())
             });
-            let read = |query: glow::Query| {
-                let mut nanoseconds = 0;
-                read_query(query.0.get(), glow::QUERY_RESULT, &mut nanoseconds);
+            let read = |query| {
+                let nanoseconds = gl.get_query_parameter_u64(query, glow::QUERY_RESULT);
                 gl.delete_query(query);
                 nanoseconds
             };

@@ -15,7 +15,7 @@ const MOST_VERDICTS: usize = 16;
 const SEEN: &[u8] = b"fused";
 
 /// The kernels' addresses, and whether there are barriers between them.
-type Key = (SmallVec<[usize; 8]>, bool);
+type Key = (SmallVec<usize, 8>, bool);
 
 /// By their kernels.
 #[derive(Default)]

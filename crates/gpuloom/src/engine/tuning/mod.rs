@@ -171,7 +171,7 @@ fn are_apart(call: &Call, store: &Store) -> bool {
         let is_aligned = driver != Driver::Cuda || memory.handle.is_multiple_of(ALIGNMENT);
         is_aligned.then_some((memory.handle..memory.handle + len, param.may_write))
     };
-    let Some(all) = call.pointers().map(extent).collect::<Option<smallvec::SmallVec<[_; 8]>>>()
+    let Some(all) = call.pointers().map(extent).collect::<Option<smallvec::SmallVec<_, 8>>>()
     else {
         return false;
     };

@@ -6,7 +6,7 @@
 
 use super::Role;
 use crate::plan::{BufferId, Command, Driver, Place};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::fmt::{self, Display};
 
 /// The bits of `glMemoryBarrier`.
@@ -130,11 +130,11 @@ impl Hazards {
     }
 }
 
-fn accesses(command: &Command) -> SmallVec<[Access; 4]> {
+fn accesses(command: &Command) -> SmallVec<Access, 4> {
     let in_buffer = |buffer, driver| Access::transfer(buffer, Place::Device(driver), BUFFER_UPDATE);
-    let transfers: SmallVec<[_; 2]> = match *command {
-        Command::Launch(_) | Command::Barrier(_) => smallvec![],
-        Command::Fill { driver, buffer, .. } => smallvec![in_buffer(buffer, driver)],
+    let transfers: SmallVec<_, 2> = match *command {
+        Command::Launch(_) | Command::Barrier(_) => SmallVec::new(),
+        Command::Fill { driver, buffer, .. } => [in_buffer(buffer, driver)].into(),
         Command::Copy { driver, from, to, .. } => {
             [from, to].map(|end| in_buffer(end.0, driver)).into()
         }

@@ -211,9 +211,9 @@ impl Role {
 pub(crate) struct Invocation {
     pub shade: Arc<Shade>,
     /// What is in each use's slot this round, with its size in bytes.
-    pub(in crate::plan) buffers: SmallVec<[(BufferId, usize); 4]>,
+    pub(in crate::plan) buffers: SmallVec<(BufferId, usize), 4>,
     /// Each counter's value.
-    pub(in crate::plan) counts: SmallVec<[Bytes; 1]>,
+    pub(in crate::plan) counts: SmallVec<Bytes, 1>,
 }
 
 impl Invocation {

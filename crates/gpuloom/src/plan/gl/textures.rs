@@ -40,7 +40,7 @@ impl TextureFormat {
             [height, width, channels @ 1..=4] => [height, width, channels],
             _ => return None,
         };
-        Some((resource.dtype.as_leaf()?.scalar, sides)).filter(|_| !sides.contains(&0))
+        (!sides.contains(&0)).then_some((resource.dtype.as_leaf()?.scalar, sides))
     }
 
     pub fn check_size(&self, limits: GlLimits) -> Result<(), Mismatch> {
