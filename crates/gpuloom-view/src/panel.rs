@@ -303,10 +303,24 @@ impl Panel {
         });
         let milliseconds = self.status.frame_time.as_secs_f64() * 1e3;
         let progress = format!("frame {}   {} ms", self.status.frame, rounded(milliseconds));
-        egui::Sides::new().height(BAR_HEIGHT).shrink_left().truncate().show(
+        egui::Sides::new().height(ui.available_height()).shrink_left().truncate().show(
             ui,
             |ui| ui.monospace(reading.unwrap_or_default()),
             |ui| ui.monospace(progress),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_fonts_have_every_symbol_of_the_controls() {
+        let symbols = include_str!("panel.rs").replace(|c: char| c.is_ascii(), "");
+        let mut has_them = false;
+        let output = egui::Context::default().run_ui(<_>::default(), |ui| {
+            has_them = ui.fonts_mut(|fonts| fonts.has_glyphs(&<_>::default(), &symbols));
+        });
+        output.drop_without_applying_deltas();
+        assert!(has_them, "{symbols}");
     }
 }
