@@ -4,6 +4,7 @@
 //! more kernel at the end. Every token has a line of its own, so that line information in compiled
 //! code tells which operator of the source an instruction came from.
 
+mod constants;
 mod lockstep;
 #[cfg(test)]
 mod tests;
@@ -197,6 +198,8 @@ impl Rewriter {
         // The original's counters have become constants, and the variant's may not.
         if hides_constants && program.iter().any(is_unrolled) {
             return Err("it has floating-point types, and a loop that is to be unrolled".into());
+        } else if hides_constants && constants::may_fold_a_product(&function) {
+            return Err("it multiplies numbers that may be constants in some branches".into());
         }
         let has_fences = program.iter().any(|token| token.text.contains("fence"));
         let are_distinct = kernel.group_use < GroupUse::Cooperates && !has_fences;

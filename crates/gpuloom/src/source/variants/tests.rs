@@ -85,13 +85,81 @@ proptest! {
         body in prop::collection::vec(statements(), 3..6),
         tile in select(vec![[1, 1, 1], [2, 1, 1], [1, 3, 1], [2, 2, 1]]),
     ) {
-        let [theirs, ours] = results(&body.join("\n"), tile);
+        let [theirs, ours] = results(&body.join("\n"), tile).unwrap();
         prop_assert_eq!(ours, theirs, "{:?}", body);
     }
 }
 
+/// Branches that give `v` and `w` constants or data, and sums that take their products.
+fn roundings() -> impl Strategy<Value = String> {
+    let value = select(vec!["0.0f", "0.3f", "z", "w + 0.7f", "v * z", "(a & 1 ? 0.9f : z)", "k"]);
+    let product = select(vec![
+        "v * 0.7f",
+        "w * v",
+        "z * v",
+        "(v + 0.1f) * 1.3f",
+        "z * 0.3f",
+        "mix(v, 0.9f, 0.3f)",
+    ]);
+    let statement = prop_oneof![
+        (select(vec!["v", "w"]), value).prop_map(|(name, value)| format!("{name} = {value};")),
+        product.prop_map(|product| format!("z = {product} - z * 0.125f; b += as_uint(z);")),
+    ];
+    let head =
+        select(vec!["", "if (a & 1)", "if (a & 1)", "if (~a & 1)", "for (k = 0; k < y % 3; k++)"]);
+    let guarded =
+        (head, statement).prop_map(|(head, body)| format!("{head} {{ {body} b += in[b % 64]; }}"));
+    prop::collection::vec(guarded, 2..5).prop_map(|all| {
+        format!("float z = a * 1e-7f, v = z + 1, w = z - 1; {} b += as_uint(v + w);", all.join(" "))
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { max_shrink_iters: 20, ..seeded(24) })]
+
+    #[test]
+    fn a_variant_rounds_as_its_original_does(body in roundings()) {
+        // Elsewhere the compiled arithmetic is compared.
+        if Workspace::new().unwrap().device().unwrap().platform.starts_with("Portable")
+            && let Ok([theirs, ours]) = results(&body, [2, 1, 1])
+        {
+            prop_assert_eq!(ours, theirs, "{}", body);
+        }
+    }
+}
+
+#[test]
+fn only_products_that_may_be_constants_keep_a_kernel_as_it_is() {
+    let is_taken = |body: &str| {
+        let source = format!(
+            "float f(float a) {{ return a * 0.1f + 1; }}
+            kernel void k(global float *x, int n) {{ int i = get_global_id(0); float z = x[i], v = z; {body} }}"
+        );
+        assert!(specialise(&source, Rounding::Compared, [8, 1, 1], [2, 1, 1]).is_ok());
+        specialise(&source, Rounding::AsWritten, [8, 1, 1], [2, 1, 1]).is_ok()
+    };
+    for body in [
+        "if (i & 1) v = 0.3f; if (i & 1) x[i] = v * 0.7f + z;",
+        "v = i & 1 ? 0 : z; float w = v + 0.3f; x[i] = z - -0.7f * (w);",
+        "int k = n; if (i) k = 3; x[i] += k * 0.1f;",
+        "float w[2] = {0.1f, z}; if (i) w[1] = 0.3f; x[i] += w[0] * w[1];",
+        "if (i) v = 0.3f; x[i] = f(v);",
+        "if (i) v = 0.3f; x[i] = mix(v, 0.9f, 0.3f);",
+    ] {
+        assert!(!is_taken(body), "{body}");
+    }
+    for body in [
+        "v = 0; for (int k = 0; k < n; k++) v += x[2 * k] * 0.1f; x[i] = v * 0.3f + z;",
+        "v = 0; while (v * v < 4) v = v * v + z; x[i] = v;",
+        "v = i ? 0.3f : z; x[i] = v * z + 0.1f * 0.7f;",
+        "const float c = 0.3f; x[i] = c * 0.7f + f(z);",
+    ] {
+        assert!(is_taken(body), "{body}");
+    }
+}
+
 /// What a kernel with this `body` leaves in `out`, and what its variant does.
-fn results(body: &str, tile: [usize; 3]) -> [Vec<u32>; 2] {
+fn results(body: &str, tile: [usize; 3]) -> Result<[Vec<u32>; 2], String> {
     let source = format!(
         "#define BREAK\n#define CONTINUE\nvoid bump(uint *value) {{ *value += 7; }}
         typedef struct __attribute__((packed)) {{ uint at[2]; }} Pair;
@@ -102,7 +170,7 @@ fn results(body: &str, tile: [usize; 3]) -> [Vec<u32>; 2] {
             {body} out[i] += a + 31 * b + n + u;
         }}"
     );
-    let variant = specialise(&source, Rounding::AsWritten, [9, 7, 1], tile).unwrap();
+    let variant = specialise(&source, Rounding::AsWritten, [9, 7, 1], tile)?;
     let mut ws = Workspace::new().unwrap();
     ws.load(&source).unwrap();
     ws.set("in", &Vec::from_iter((0..64u32).map(|i| i.wrapping_mul(2_654_435_761) >> 8))).unwrap();
@@ -112,9 +180,9 @@ fn results(body: &str, tile: [usize; 3]) -> [Vec<u32>; 2] {
     ws.load(crate::Source::from(&variant.text).options("-w")).unwrap();
     let [width, height, _] = Tile(tile).threads([9, 7, 1]);
     let given =
-        args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = 0, gpuloom_zero = 0];
+        args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = 5, gpuloom_zero = 0];
     ws.launch(&variant.kernel, (width, height), given).unwrap();
-    ["out", "ours"].map(|name| ws.download(name).unwrap().to_vec().unwrap())
+    Ok(["out", "ours"].map(|name| ws.download(name).unwrap().to_vec().unwrap()))
 }
 
 #[test]
@@ -128,7 +196,7 @@ fn rarer_forms_of_c_keep_their_meaning() {
         "__attribute__((opencl_unroll_hint(2))) for (k = 0; k < n; k++) b += in[k];
          _Pragma(\"unroll\") for (k = 0; k < 3; k++) b += mad24(k, x, y);",
     ] {
-        let [theirs, ours] = results(body, [2, 1, 1]);
+        let [theirs, ours] = results(body, [2, 1, 1]).unwrap();
         assert_eq!(ours, theirs, "{body}");
     }
 }
@@ -181,7 +249,7 @@ fn what_the_kernel_never_runs_is_no_obstacle() {
 
 #[test]
 fn floats_meet_new_constants_only_where_the_arithmetic_is_compared() {
-    let source = "kernel void f(global float *x, int n) { for (int k = 0; k < n; k++) x[get_global_id(0)] += k * 0.1f; }";
+    let source = "kernel void f(global float *x, int n) { for (int k = 0; k < n; k++) x[get_global_id(0)] += k + 0.1f; }";
     let [compared, as_written] =
         [Rounding::Compared, Rounding::AsWritten].map(|rounding| spelt(source, rounding));
     assert!(compared.contains("n = 5UL;") && compared.contains("#pragma unroll for"), "{compared}");
