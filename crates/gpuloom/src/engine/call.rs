@@ -141,11 +141,8 @@ impl Engine {
                 Strided::dense(dtype.clone().unwrap_or_else(|| natural_dtype(param)), shape.clone())
             }
         };
-        let layout = plan::layout_for(param, &strided.dtype, &strided.shape)?;
         let is_input = matches!(passed, Passed::In(_));
-        if !is_input && layout.turns_integers_into_floats() {
-            return Err(format!("but its output is an array of {}", strided.dtype));
-        }
+        let layout = plan::layout_in_call(param, &strided, !is_input)?;
         let (dtype, shape) = (strided.dtype.clone(), strided.shape.clone());
         let mut resource = Resource::with_layout(layout, dtype, shape, Typing::Settled);
         resource.is_input = is_input;

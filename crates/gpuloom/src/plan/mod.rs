@@ -37,7 +37,7 @@ pub(crate) use schedule::{Sink, schedule};
 pub(crate) use scope::Scope;
 pub(crate) use step::{Action, Name, Operand, Rounds, Step};
 pub use step::{Filter, Local, Params, Sampler, Wrap};
-pub(crate) use typing::{layout_for, refusal};
+pub(crate) use typing::{layout_for, layout_in_call, refusal};
 pub(crate) use walk::{Moment, Venue, walk};
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Settles each buffer's device type from the kernels that use it, or refuses the pair.
 
 use super::{BufferId, Place, Resource, Resources, Typing};
-use crate::data::{DType, Layout, Mismatch, Scalar, Shape};
+use crate::data::{DType, Layout, Mismatch, Scalar, Shape, Strided};
 use crate::error::Error;
 use crate::source::{ImageKind, Param, ParamKind, Signature, Texel};
 use indexmap::IndexMap;
@@ -20,6 +20,20 @@ pub(crate) fn layout_for(param: &Param, dtype: &DType, shape: &Shape) -> Result<
         ParamKind::Image(image) => Layout::new(dtype, shape, &texel_type(*image, dtype, shape)?),
         ParamKind::Unsupported => Err("a type that no argument fits".into()),
         _ => Err("given an array".into()),
+    }
+}
+
+/// [`layout_for`] for an array of one call, which comes back if it `is_output`.
+pub(crate) fn layout_in_call(
+    param: &Param,
+    array: &Strided,
+    is_output: bool,
+) -> Result<Layout, Mismatch> {
+    match layout_for(param, &array.dtype, &array.shape)? {
+        layout if is_output && layout.turns_integers_into_floats() => {
+            Err(format!("but its output is an array of {}", array.dtype))
+        }
+        layout => Ok(layout),
     }
 }
 

@@ -82,15 +82,8 @@ impl<'a> Job<'a> {
                     })
                 }
             };
-            let layout = plan::layout_for(param, &strided.dtype, &strided.shape)
+            let layout = plan::layout_in_call(param, &strided, is_output)
                 .map_err(|why| refusal(signature, param, &why))?;
-            if is_output && layout.turns_integers_into_floats() {
-                return Err(refusal(
-                    signature,
-                    param,
-                    &format!("but its output is an array of {}", strided.dtype),
-                ));
-            }
             arrays.push(Carried { name: &param.name, layout, strided, contents, is_output });
             operands.push(Operand::Implicit);
         }
