@@ -43,7 +43,7 @@ pub fn bench(Bench { sweep, plot, json, mut run }: Bench) -> Result<()> {
         let measured = measure(&mut *job, run.frames, &mut bandwidths)?;
         outputs.close(&mut *job)?;
         if !json {
-            let setting = name.as_ref().map_or(String::new(), |name| format!("{name} = {value}: "));
+            let setting = name.as_ref().map_or_default(|name| format!("{name} = {value}: "));
             print(&format!(
                 "{}{setting}{}",
                 if all.is_empty() { "" } else { "\n" },
@@ -143,10 +143,8 @@ impl Measured {
                 100.0 * pass.seconds / total,
                 pass.bytes as f64 / runs / 1e6,
                 rate(pass) / 1e9,
-                bandwidth.map_or(String::new(), |bandwidth| format!(
-                    "{:.0}%",
-                    100.0 * rate(pass) / bandwidth
-                )),
+                bandwidth
+                    .map_or_default(|bandwidth| format!("{:.0}%", 100.0 * rate(pass) / bandwidth)),
             );
         }
         text

@@ -307,7 +307,7 @@ impl Simulation<'_, '_> {
         status.controls = pipeline.controls().into();
         status.size = pipeline.size();
         status.has_file = pipeline.path().is_some();
-        status.neighbours = pipeline.path().map(watch::neighbours).unwrap_or_default().into();
+        status.neighbours = pipeline.path().map_or_default(watch::neighbours).into();
         let files = pipeline.files();
         status.title = pipeline
             .path()

@@ -201,7 +201,8 @@ impl Layout {
                     }
                     other => other.leaves(),
                 };
-                let alike = |leaves: &[Leaf]| leaves.windows(2).all(|w| w[0].scalar == w[1].scalar);
+                let alike =
+                    |leaves: &[Leaf]| leaves.array_windows().all(|[a, b]| a.scalar == b.scalar);
                 if ours.len() != theirs.len() || !alike(&ours) || !alike(&theirs) {
                     return Err(format!("given {host}"));
                 }

@@ -37,7 +37,8 @@ impl Engine {
         link.zero(&from, 0, bytes).and(link.timeline.finish())?;
         let passes: Vec<_> = copies.chunks(1).cycle().take(3 * copies.len()).collect();
         let ends = link.backend().submit_timed(&passes, &[&from, &to])?;
-        let best = ends.windows(2).map(|pair| pair[1] - pair[0]).fold(f64::INFINITY, f64::min);
+        let best =
+            ends.array_windows().map(|[start, end]| end - start).fold(f64::INFINITY, f64::min);
         Ok(2.0 * bytes as f64 / best)
     }
 }

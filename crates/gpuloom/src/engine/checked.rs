@@ -186,7 +186,7 @@ fn simulated_faults(log: &str, kernel: &Kernel) -> Result<()> {
             message.iter().filter_map(|line| line.split_once("Global(")?.1.split(')').next());
         for number in &numbers {
             let origin = kernel.unit.origins.get(number.wrapping_sub(1)).and_then(Option::as_ref);
-            let label = items.next().map_or(String::new(), |item| format!("in work-item ({item})"));
+            let label = items.next().map_or_default(|item| format!("in work-item ({item})"));
             error = error.at_any(origin, label);
         }
         faults.add(error);

@@ -191,7 +191,7 @@ impl ResourceSpec {
 }
 
 fn spelt(fields: &Fields, keys: [&str; 3]) -> String {
-    keys.map(|key| fields.get(key).map(Node::spelt).unwrap_or_default()).join(" ").trim().into()
+    keys.map(|key| fields.get(key).map_or_default(Node::spelt)).join(" ").trim().into()
 }
 
 /// In the resource's own type, so that no upload can refuse it.

@@ -133,7 +133,7 @@ impl Runner<'_> {
         // In this order, neighbours also write to neighbouring places.
         moves.sort_unstable();
         moves.dedup();
-        match moves.windows(2).find(|pair| pair[0].to == pair[1].to) {
+        match moves.array_windows().find(|[a, b]| a.to == b.to) {
             Some([Move { to: (part, index), .. }, _]) => {
                 Err(Error::argument(format!("two values go to index {index} of partition {part}")))
             }

@@ -193,7 +193,7 @@ impl Declarations {
         while next < range.end && self.tokens[next].kind == Kind::Name {
             let word = self.tokens[next].text.clone();
             next += 1;
-            match word.strip_prefix("__").unwrap_or(&word).trim_end_matches("__") {
+            match word.trim_prefix("__").trim_end_matches("__") {
                 "typedef" => is_typedef = true,
                 "kernel" => is_kernel = true,
                 "const" => is_const = true,
@@ -290,7 +290,7 @@ impl Declarations {
         let mut next = range.start;
         while next < range.end {
             let token = &self.tokens[next];
-            match token.text.strip_prefix("__").unwrap_or(&token.text).trim_end_matches("__") {
+            match token.text.trim_prefix("__").trim_end_matches("__") {
                 "*" => variable.ctype.pointers += 1,
                 "[" => {
                     variable.ctype.array_axes += 1;
@@ -324,7 +324,7 @@ impl CType {
 }
 
 fn builtin(name: &str) -> Base {
-    let plain = match name.strip_prefix("atomic_").unwrap_or(name) {
+    let plain = match name.trim_prefix("atomic_") {
         "void" => return Base::Void,
         "image2d_t" => return Base::Image(2),
         "image3d_t" => return Base::Image(3),

@@ -257,7 +257,7 @@ pub(super) fn read_through(
 }
 
 fn bare(type_name: &str) -> &str {
-    type_name.strip_prefix("struct ").unwrap_or(type_name)
+    type_name.trim_prefix("struct ")
 }
 
 fn named_types(

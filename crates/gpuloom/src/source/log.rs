@@ -56,7 +56,7 @@ pub(super) fn diagnose(text: &MappedText, name: &str, log: &str) -> Error {
 
 /// The token of `line` at `column`; without one, the name that `message` quotes, or the whole line.
 fn culprit(line: &str, column: Option<usize>, message: &str) -> Range<usize> {
-    let tokens = Lexer::new(line).next().map(|line| line.tokens).unwrap_or_default();
+    let tokens = Lexer::new(line).next().map_or_default(|line| line.tokens);
     let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return 0..0 };
     let quoted = message.split(['`', '\'', '"']).nth(1);
     let token = match column {

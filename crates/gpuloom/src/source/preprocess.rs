@@ -220,7 +220,9 @@ impl Reader<'_> {
     fn answer_searches(&mut self, text: &MappedText, line: &Line) -> Result<MappedText> {
         let (mut answered, mut copied) = (MappedText::default(), line.range.start);
         for call in line.tokens.split_inclusive(|token| token.is(")")) {
-            let start = call.windows(2).position(|t| t[0].is("__has_include") && t[1].is("("));
+            let start = call
+                .array_windows()
+                .position(|[name, open]| name.is("__has_include") && open.is("("));
             let Some([word, _, operands @ .., close]) = start.map(|start| &call[start..]) else {
                 continue;
             };

@@ -96,7 +96,7 @@ impl Verification {
         match &self.divergence {
             Some(Divergence { frame, step, pass, resource }) => {
                 let frame = frame.map_or("setup".into(), |frame| format!("frame {frame}"));
-                let step = step.map_or(String::new(), |step| format!(", step {step}"));
+                let step = step.map_or_default(|step| format!(", step {step}"));
                 format!(
                     "the runs first differ in {frame}{step}, where pass `{pass}` writes `{resource}`"
                 )

@@ -13,9 +13,6 @@ mod queue;
 mod reflect;
 mod sampled;
 mod scan;
-#[cfg_attr(not(any(windows, target_os = "macos")), path = "system/egl.rs")]
-#[cfg_attr(windows, path = "system/wgl.rs")]
-#[cfg_attr(target_os = "macos", path = "system/cgl.rs")]
 mod system;
 #[cfg(test)]
 mod tests;

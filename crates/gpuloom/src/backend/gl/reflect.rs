@@ -338,7 +338,7 @@ fn stem(block: &Block) -> &str {
 fn member_name(block: &Block, reported: &str) -> String {
     let prefix = format!("{}.", stem(block));
     let name = own_name(reported);
-    name.strip_prefix(&prefix).unwrap_or(&name).into()
+    name.trim_prefix(&prefix).into()
 }
 
 /// How a sampler or an image is read, its kind unless it is plain 2-D, and whether it is an image.

@@ -21,17 +21,17 @@ static DEVICE: LazyLock<Option<Device>> = LazyLock::new(|| {
 static LOG: Mutex<Log> = Mutex::new(Log { file: None, read: 0 });
 
 fn load(name: &str) -> Option<Library> {
-    // Mesa makes its own LLVM visible to all, and the simulator would call into that one.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: loading a driver is what the loader does too.
-    let loaded = unsafe {
-        libloading::os::unix::Library::open(Some(name), libc::RTLD_NOW | libc::RTLD_DEEPBIND)
+    unsafe {
+        cfg_select! {
+            // Mesa makes its own LLVM visible to all, and the simulator would call into that one.
+            all(target_os = "linux", target_env = "gnu") => {
+                let flags = libc::RTLD_NOW | libc::RTLD_DEEPBIND;
+                libloading::os::unix::Library::open(Some(name), flags).ok().map(Library::from)
+            }
+            _ => Library::new(name).ok(),
+        }
     }
-    .map(Library::from);
-    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-    // SAFETY: as above.
-    let loaded = unsafe { Library::new(name) };
-    loaded.ok()
 }
 
 /// Debian doesn't register it with the loader.

@@ -21,7 +21,7 @@ pub fn read_npz(path: impl AsRef<Path>) -> Result<IndexMap<String, Array>> {
             let mut member = archive.by_index(index)?;
             let (name, len) =
                 (String::from_utf8_lossy(member.name_raw()).into_owned(), member.size());
-            let name = name.strip_suffix(".npy").unwrap_or(&name);
+            let name = name.trim_suffix(".npy");
             // The checksum is tested when the end is read.
             let array = npy::read(&mut member, len)
                 .and_then(|array| io::copy(&mut member, &mut io::sink()).map(|_| array));

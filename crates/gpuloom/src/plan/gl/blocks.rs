@@ -203,7 +203,7 @@ pub(super) fn describe_buffer(resource: &Resource) -> String {
         }
         _ => {
             let count = Some(stride / rows.record).filter(|&count| count > 1);
-            let count = count.map(|count| format!(" x {count}")).unwrap_or_default();
+            let count = count.map_or_default(|count| format!(" x {count}"));
             table(title, [(0, element.opencl_name() + &count)].into_iter())
         }
     }

@@ -15,7 +15,7 @@ impl Uniform {
     }
 
     pub fn type_name(&self) -> String {
-        format!("{}{}", self.gl_type, self.len.map(|len| format!("[{len}]")).unwrap_or_default())
+        format!("{}{}", self.gl_type, self.len.map_or_default(|len| format!("[{len}]")))
     }
 
     pub(in crate::plan) fn dtype(&self) -> DType {

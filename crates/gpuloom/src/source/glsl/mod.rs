@@ -161,7 +161,9 @@ impl Glsl {
                 .filter(|((before, depth), _)| *depth == 0 && is_numeric(&before.text))
                 .map(|(_, name)| name.text.clone())
                 .collect(),
-            names_a_texture: tokens.windows(2).any(|t| t[0].is("texture") && !t[1].is("(")),
+            names_a_texture: tokens
+                .array_windows()
+                .any(|[name, next]| name.is("texture") && !next.is("(")),
             color_qualifiers: (tokens
                 .windows(3)
                 .filter(|t| t[0].is("mainImage") && t[2].is("out")))

@@ -22,7 +22,9 @@ const IMAGE_READERS: [&str; 3] = ["imageLoad", "imageSize", "imageSamples"];
 /// `functions` holds the head and the body of each. A global's initialiser is a body with no head.
 pub(super) fn written_names<'a>(functions: &[(&'a [Token], &'a [Token])]) -> Written<'a> {
     let has_out = |head: &[Token]| head.iter().any(|token| token.is("out") || token.is("inout"));
-    let names = |head: &'a [Token]| head.windows(2).filter(|t| t[1].is("(")).map(|t| &*t[0].text);
+    let names = |head: &'a [Token]| {
+        head.array_windows().filter(|[_, open]| open.is("(")).map(|[name, _]| &*name.text)
+    };
     let own = functions.iter().filter(|(head, _)| has_out(head)).flat_map(|(head, _)| names(head));
     let writers: FxHashSet<&str> = own.chain(WRITERS).collect();
 

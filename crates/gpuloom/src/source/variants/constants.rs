@@ -155,9 +155,7 @@ impl Values<'_> {
         };
         let multiplies = |callee: &Piece| {
             matches!(callee, Piece::Call(_))
-                || MULTIPLYING
-                    .iter()
-                    .any(|name| callee.spelt().trim_start_matches("fast_") == *name)
+                || MULTIPLYING.iter().any(|name| callee.spelt().trim_prefix("fast_") == *name)
         };
         all.split(|&at| ends_term(at)).any(is_folded)
             || all.iter().filter_map(|&at| Some((at, inside(pieces, at)?))).any(|(at, inner)| {

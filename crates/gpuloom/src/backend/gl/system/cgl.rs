@@ -1,6 +1,6 @@
 //! Contexts with no window, on macOS.
 
-use super::device::{create_context, windowless_config};
+use crate::backend::gl::device::{create_context, windowless_config};
 use glutin::context::{AsRawContext, NotCurrentContext, RawContext};
 use glutin::display::{Display, DisplayApiPreference};
 use objc2::runtime::AnyObject;

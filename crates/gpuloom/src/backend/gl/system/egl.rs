@@ -1,6 +1,6 @@
 //! Contexts with no window, through EGL.
 
-use super::device::{create_context, windowless_config};
+use crate::backend::gl::device::{create_context, windowless_config};
 use glutin::api::egl::{device::Device, display::Display as Egl};
 use glutin::context::{
     AsRawContext, NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext,

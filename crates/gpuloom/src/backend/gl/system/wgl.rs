@@ -1,6 +1,6 @@
 //! Contexts on Windows, whose drivers are reached only through a window. It is never shown.
 
-use super::device::create_context;
+use crate::backend::gl::device::create_context;
 use glutin::config::{Api, Config, ConfigTemplateBuilder, GetGlConfig};
 use glutin::context::{
     NotCurrentContext, NotCurrentGlContext, PossiblyCurrentContext, PossiblyCurrentGlContext,
