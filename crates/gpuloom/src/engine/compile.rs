@@ -8,10 +8,10 @@ use crate::error::{Error, Result};
 use crate::plan::{Kernel, Unit};
 use crate::source::{Compiler, Expanded, Probe, Source};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// Loading the compiler alone takes a good part of this.
-const SLOW_BUILD: Duration = Duration::from_millis(500);
+/// What even an empty program may take to build, on a GPU and on a CPU. It says nothing of the code.
+const ANY_BUILD_SECONDS: [f64; 2] = [0.5, 2.0];
 
 #[derive(Clone)]
 pub(crate) struct Toolchain {
@@ -122,8 +122,9 @@ impl Toolchain {
         let device = self.device.opencl()?;
         let started = device.context().map(|_| Instant::now())?;
         let built = opencl::Program::from_source(device, &unit.text, &unit.flags)?;
-        if started.elapsed() > SLOW_BUILD {
-            self.remember("seconds", unit, &started.elapsed().as_secs_f64().to_le_bytes());
+        let extra = started.elapsed().as_secs_f64() - ANY_BUILD_SECONDS[usize::from(device.is_cpu)];
+        if extra > 0.0 {
+            self.remember("extra seconds", unit, &extra.to_le_bytes());
         }
         Ok(built.map(|program| {
             let binary = program.binary().inspect(|binary| self.cache.put(&key, binary));
@@ -131,9 +132,9 @@ impl Toolchain {
         }))
     }
 
-    /// How long `unit` took to compile, if that was long; else 0.
+    /// How much longer `unit` took to compile than any program may.
     pub(super) fn build_seconds(&self, unit: &Unit) -> f64 {
-        let bytes = self.recall("seconds", unit).and_then(|bytes| bytes.try_into().ok());
+        let bytes = self.recall("extra seconds", unit).and_then(|bytes| bytes.try_into().ok());
         bytes.map_or(0.0, f64::from_le_bytes)
     }
 
