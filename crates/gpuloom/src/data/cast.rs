@@ -81,14 +81,16 @@ fn map<S: Pod, D: Pod>(
             if first + 2 * BLOCK < count {
                 from.skip(2 * BLOCK).prefetch(source, BLOCK);
             }
-            // No early exit and no indexing, so that this loop vectorises.
+            // No early exit, no indexing and no flag, so that this loop vectorises.
             let source = source[from.start..][..len * source_size].chunks_exact(source_size);
             let target = target[to.start..][..len * target_size].chunks_exact_mut(target_size);
+            let mut misfits = 0u32;
             for (source, target) in source.zip(target) {
                 let (value, fits) = convert(bytemuck::pod_read_unaligned(source));
                 target.copy_from_slice(bytemuck::bytes_of(&value));
-                all_fit &= fits;
+                misfits += u32::from(!fits);
             }
+            all_fit &= misfits == 0;
         }
         return all_fit;
     }
@@ -153,7 +155,9 @@ macro_rules! floats {
             }
             fn from_float(value: f64) -> (Self, bool) {
                 let rounded = value as Self;
-                (rounded, rounded.is_infinite() == value.is_infinite())
+                // Only an overflow is infinitely wrong, and this test for it vectorises.
+                let error = (f64::from(rounded) - value).abs();
+                (rounded, size_of::<Self>() == 8 || error != f64::INFINITY)
             }
             fn to<D: Number>(self) -> (D, bool) {
                 D::from_float(self.into())
