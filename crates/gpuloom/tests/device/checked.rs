@@ -115,5 +115,5 @@ fn a_trace_counts_the_passes_of_a_replayed_loop() {
     let trace = ws.stop_trace().unwrap();
     let found: Vec<_> = trace.passes().map(|pass| (&*pass.name, pass.runs, pass.bytes)).collect();
     assert_eq!(found, [("poke", 700, 700 * 400), ("(download)", 1, 400)]);
-    assert!(trace.passes().any(|pass| pass.seconds > 0.0) && ws.stop_trace().is_err());
+    assert!(trace.passes().all(|pass| pass.seconds > 0.0) && ws.stop_trace().is_err());
 }

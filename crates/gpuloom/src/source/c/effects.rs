@@ -43,7 +43,7 @@ pub(in crate::source) fn is_assignment(piece: &Piece) -> bool {
     token.kind == Kind::Symbol && assigns(&token.text)
 }
 
-fn is_step(piece: &Piece) -> bool {
+pub(in crate::source) fn is_step(piece: &Piece) -> bool {
     piece.is("++") || piece.is("--")
 }
 

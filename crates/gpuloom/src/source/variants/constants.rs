@@ -4,7 +4,7 @@
 //! depends on the code around them, and a variant changes that.
 
 use super::may_be_float;
-use crate::source::c::effects::{is_assignment, is_unary, mentions};
+use crate::source::c::effects::{is_assignment, is_step, is_unary, mentions};
 use crate::source::c::syntax::{Function, Piece, Variable, after_bracket, outside};
 use crate::source::lexer::Kind;
 
@@ -84,7 +84,7 @@ impl Values<'_> {
             let old = self.known[mention.variable];
             let new = match &pieces[mention.range.end..] {
                 _ if !mention.is_assigned => Known::UNTRACED,
-                [sign, rest @ ..] if is_assignment(sign) && !sign.is("++") && !sign.is("--") => {
+                [sign, rest @ ..] if is_assignment(sign) && !is_step(sign) => {
                     let is_end = |&at: &usize| [",", ")", "]"].iter().any(|end| rest[at].is(end));
                     let end = outside(rest, Piece::is).find(is_end).unwrap_or(rest.len());
                     let value = self.of(&rest[..end]);

@@ -179,8 +179,10 @@ fn results(body: &str, tile: [usize; 3]) -> Result<[Vec<u32>; 2], String> {
     ws.launch("f", (9, 7), args![]).unwrap();
     ws.load(crate::Source::from(&variant.text).options("-w")).unwrap();
     let [width, height, _] = Tile(tile).threads([9, 7, 1]);
+    // Without floats it must be built in, so the argument is a wrong one.
+    let n = if body.contains("float") { 5 } else { 0 };
     let given =
-        args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = 5, gpuloom_zero = 0];
+        args![gpuloom_given0 = "in", gpuloom_given1 = "ours", gpuloom_given2 = n, gpuloom_zero = 0];
     ws.launch(&variant.kernel, (width, height), given).unwrap();
     Ok(["out", "ours"].map(|name| ws.download(name).unwrap().to_vec().unwrap()))
 }
