@@ -238,14 +238,14 @@ impl Context {
         unsafe {
             let groups =
                 |axis| gl.get_parameter_indexed_i32(glow::MAX_COMPUTE_WORK_GROUP_COUNT, axis);
+            let limit = |name| gl.get_parameter_i32(name) as usize;
             GlLimits {
-                texture_side: gl.get_parameter_i32(glow::MAX_TEXTURE_SIZE) as usize,
-                volume_side: gl.get_parameter_i32(glow::MAX_3D_TEXTURE_SIZE) as usize,
-                layers: gl.get_parameter_i32(glow::MAX_ARRAY_TEXTURE_LAYERS) as usize,
-                targets: gl
-                    .get_parameter_i32(glow::MAX_DRAW_BUFFERS)
-                    .min(gl.get_parameter_i32(glow::MAX_COLOR_ATTACHMENTS))
-                    as usize,
+                texture_side: limit(glow::MAX_TEXTURE_SIZE),
+                volume_side: limit(glow::MAX_3D_TEXTURE_SIZE),
+                cube_side: limit(glow::MAX_CUBE_MAP_TEXTURE_SIZE),
+                rectangle_side: limit(glow::MAX_RECTANGLE_TEXTURE_SIZE),
+                layers: limit(glow::MAX_ARRAY_TEXTURE_LAYERS),
+                targets: limit(glow::MAX_DRAW_BUFFERS).min(limit(glow::MAX_COLOR_ATTACHMENTS)),
                 groups: [0, 1, 2]
                     .map(|axis| if computes { groups(axis) as u32 as usize } else { 0 }),
                 storage_bytes: match computes {

@@ -77,6 +77,8 @@ impl SampledFormat {
         let ([width, height], layers) = (self.layer.size, self.layers);
         let (longest, most_layers) = match self.kind {
             SamplerKind::Volume => (limits.volume_side, limits.volume_side),
+            SamplerKind::Cube => (limits.cube_side, 6),
+            SamplerKind::Rectangle => (limits.rectangle_side, 1),
             _ => (limits.texture_side, limits.layers),
         };
         if width.max(height) > longest || layers > most_layers {

@@ -32,6 +32,8 @@ pub(crate) struct Shader {
 pub(crate) struct GlLimits {
     pub texture_side: usize,
     pub volume_side: usize,
+    pub cube_side: usize,
+    pub rectangle_side: usize,
     pub layers: usize,
     pub targets: usize,
     pub groups: [usize; 3],

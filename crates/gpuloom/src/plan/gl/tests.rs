@@ -1,4 +1,4 @@
-//! Barriers, on the planner's commands: Mesa's software driver would forgive a missing one.
+//! Barriers and limits, on the planner alone: Mesa's software driver would forgive a mistake.
 
 use super::*;
 use crate::data::Scalar;
@@ -13,6 +13,16 @@ use proptest::prelude::*;
 use std::collections::{HashMap, HashSet};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
+const LIMITS: GlLimits = GlLimits {
+    texture_side: 64,
+    volume_side: 8,
+    cube_side: 16,
+    rectangle_side: 32,
+    layers: 64,
+    targets: 8,
+    groups: [64; 3],
+    storage_bytes: 1 << 20,
+};
 
 /// How a pass uses a resource. Each has its bit from the table of `glMemoryBarrier`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,14 +71,6 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
     }
     interface.outputs =
         Glsl::read(&"out uint c;".into(), Stage::Fragment, &|_| true).unwrap().outputs();
-    let limits = GlLimits {
-        texture_side: 64,
-        volume_side: 64,
-        layers: 64,
-        targets: 8,
-        groups: [64; 3],
-        storage_bytes: 1 << 20,
-    };
     let shader = Shader {
         name: format!("{usage:?}"),
         interface,
@@ -78,7 +80,7 @@ fn pass(usage: Usage, name: &str, may_write: bool) -> Step {
         sets_point_size: false,
         asks_lengths: false,
         mentions: vec![],
-        limits,
+        limits: LIMITS,
         handle: Box::new(()),
     };
     let drawing = Drawing {
@@ -153,6 +155,19 @@ fn a_barrier_has_the_bit_of_the_next_use() {
         barriers(repeat(1, [pass(Image, "a", true), pass(Vertices, "a", false)])),
         [0, 0x100, 0]
     );
+}
+
+#[test]
+fn each_kind_of_sampler_has_its_own_limit() {
+    use SamplerKind::*;
+    for (kind, longest) in [(Volume, 8), (Cube, 16), (Rectangle, 32), (Array, 64)] {
+        let fits = |side| {
+            let shape = if kind == Rectangle { vec![side, side] } else { vec![6, side, side] };
+            let resource = Resource::new(&Scalar::F32.into(), shape[..].into(), Typing::Settled);
+            SampledFormat::of(&resource, kind, Texel::Float).unwrap().check_size(LIMITS).is_ok()
+        };
+        assert_eq!([fits(longest), fits(longest + 1)], [true, false], "{kind:?}");
+    }
 }
 
 #[test]
