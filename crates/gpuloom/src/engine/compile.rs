@@ -133,7 +133,7 @@ impl Toolchain {
     }
 
     /// How much longer `unit` took to compile than any program may.
-    pub(super) fn build_seconds(&self, unit: &Unit) -> f64 {
+    pub(super) fn extra_build_seconds(&self, unit: &Unit) -> f64 {
         let bytes = self.recall("extra seconds", unit).and_then(|bytes| bytes.try_into().ok());
         bytes.map_or(0.0, f64::from_le_bytes)
     }

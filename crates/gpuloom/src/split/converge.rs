@@ -34,13 +34,13 @@ impl Default for Convergence<'_> {
     }
 }
 
-pub(super) struct Rounds<'a> {
+pub(super) struct Budgets<'a> {
     how: Convergence<'a>,
     /// The most steps that the budget's type holds, within [`LONGEST_ROUND`].
     longest: u64,
 }
 
-impl Rounds<'_> {
+impl Budgets<'_> {
     fn first(&self) -> u64 {
         self.how.limit.min(FIRST_ROUND).min(self.longest)
     }
@@ -63,11 +63,11 @@ impl Split {
             Some(leaf) if leaf.scalar.size() < 4 => (1 << (8 * leaf.scalar.size() - 1)) - 1,
             _ => LONGEST_ROUND,
         };
-        let rounds = Rounds { how, longest };
+        let budgets = Budgets { how, longest };
         let given = task
-            .arrange(args.named(how.budget.to_owned(), rounds.first()), R::COUNT)
+            .arrange(args.named(how.budget.to_owned(), budgets.first()), R::COUNT)
             .and_then(|given| self.check_done(&given, &grid, how.done).map(|()| given));
-        self.in_chunks(&grid, self.suit(given)?, Some(rounds))
+        self.in_chunks(&grid, self.suit(given)?, Some(budgets))
     }
 
     fn check_done(&self, given: &Arranged, grid: &Grid, done: &str) -> Result<()> {
@@ -100,14 +100,14 @@ impl Split {
         &self,
         job: &Job,
         state: Vec<HostBlock>,
-        rounds: Rounds,
+        budgets: Budgets,
         report: &mut [Share],
     ) -> Result<(Vec<HostBlock>, usize)> {
-        let (Convergence { done, budget, limit }, outputs) = (rounds.how, job.outputs());
+        let (Convergence { done, budget, limit }, outputs) = (budgets.how, job.outputs());
         let budget = self.kernel().params.iter().take_while(|param| param.name != budget).count();
         let done = outputs.iter().take_while(|array| array.name != done).count();
         let (mut chunks, mut left) = unfinished(job, outputs[done], &state[done].storage);
-        let (started, mut steps, mut round) = (Instant::now(), rounds.first(), rounds.first());
+        let (started, mut steps, mut round) = (Instant::now(), budgets.first(), budgets.first());
         if left == 0 || steps == limit {
             return Ok((state, left));
         }
@@ -128,7 +128,7 @@ impl Split {
             let mut job = job.clone();
             while left > 0 && steps < limit {
                 check_for_interrupt()?;
-                round = (4 * round).min(rounds.longest).min(limit - steps);
+                round = (4 * round).min(budgets.longest).min(limit - steps);
                 job.operands[budget] = Operand::Value(round.into());
                 let launches: Vec<_> =
                     chunks.iter().map(|rows| job.chunk(kernel, rows.clone())).collect();

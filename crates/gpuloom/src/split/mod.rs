@@ -21,7 +21,7 @@ use crate::seats::{Seat, seat_devices};
 use crate::source::Source;
 use crate::task::{Outputs, ParallelTask};
 use canvas::Canvas;
-use converge::Rounds;
+use converge::Budgets;
 use hub::Hub;
 use job::Job;
 use remote::RemoteDesk;
@@ -158,7 +158,7 @@ impl Split {
         &mut self,
         grid: &Grid,
         given: Arranged,
-        later: Option<Rounds>,
+        later: Option<Budgets>,
     ) -> Result<Option<R>> {
         let (task, cluster) = (&self.workers[0].task, self.cluster.as_ref());
         let mirrors = job::mirrors(&given).map_err(|error| self.refuse(error))?;
@@ -178,7 +178,7 @@ impl Split {
         }
         let led = self.lead(&job, canvases?).and_then(|(blocks, mut report)| {
             let (blocks, unfinished) = match later {
-                Some(rounds) => self.go_on(&job, blocks, rounds, &mut report)?,
+                Some(budgets) => self.go_on(&job, blocks, budgets, &mut report)?,
                 None => (blocks, self.unfinished),
             };
             Ok((job.results(&task.kernel.signature, blocks)?, (report, unfinished)))

@@ -133,7 +133,7 @@ impl Fusions {
         if fusion.order.is_none() && workshop.could_be_worthwhile(&fusion.budget) {
             let unit = &first.kernel.unit;
             let quote = *fusion.quote.get_or_insert_with(|| Quote {
-                seconds: 2.0 * toolchain.build_seconds(unit),
+                seconds: 2.0 * toolchain.extra_build_seconds(unit),
                 is_cached: toolchain.recall(&topic(), unit).is_some(),
             });
             if workshop.is_worthwhile(&mut fusion.budget, quote, is_cpu) {

@@ -39,7 +39,7 @@ struct Search {
     order: Option<Order>,
     obstacle: Option<String>,
     /// Of the kernel's own program.
-    build_seconds: f64,
+    extra_build_seconds: f64,
 }
 
 struct Runner {
@@ -194,7 +194,7 @@ impl Site {
             Some(_) if !are_apart => return,
             Some(recipe) => {
                 let quote = Quote {
-                    seconds: search.build_seconds * (1 + recipe.tile.count()) as f64,
+                    seconds: search.extra_build_seconds * (1 + recipe.tile.count()) as f64,
                     is_cached: search.is_recalled,
                 };
                 if search.order.is_none()
@@ -267,7 +267,7 @@ impl Search {
             is_recalled: false,
             order: None,
             obstacle: None,
-            build_seconds: toolchain.build_seconds(&launch.kernel.unit),
+            extra_build_seconds: toolchain.extra_build_seconds(&launch.kernel.unit),
         };
         if is_eager {
             // So that even a single launch meets a variant.
