@@ -1,26 +1,22 @@
 //! Checked mode: runs each pass alone, and then looks at all that it may have written.
 
+use super::findings::{Finding, Report};
 use super::link::{Link, Links};
-use super::scans::{Finding, REPORT_BYTES, Scans, Subject, record_of};
+use super::scans::{Scans, Subject, record_of};
 use super::store::Store;
 use crate::backend::gl::Texture;
 use crate::backend::opencl::oclgrind;
-use crate::backend::{Guard, Memories, Memory};
+use crate::backend::{Guard, Memories};
 use crate::data::Scalar;
 use crate::error::{Error, Faults, Result};
 use crate::plan::{Access, Command, Driver, Kernel, Place, Resources};
 use crate::source::ParamKind;
-use std::sync::Arc;
-
-/// More than any driver lets a pass have.
-const MOST_RESOURCES: usize = 4096;
 
 /// A link's own means of checking.
 #[derive(Default)]
 pub(super) struct Checker {
     scans: Scans,
-    /// Zeros, between passes.
-    report: Option<Arc<Memory>>,
+    report: Option<Report>,
 }
 
 pub(super) struct Checked<'a> {
@@ -108,28 +104,14 @@ impl Checked<'_> {
         let Checker { scans, report } = &mut *link.checker.lock();
         let report = match report {
             Some(report) => report,
-            None => {
-                let new =
-                    link.allocate(MOST_RESOURCES * REPORT_BYTES, &|| "checked mode".into())?;
-                link.zero(&new, 0, MOST_RESOURCES * REPORT_BYTES)?;
-                report.insert(new)
-            }
+            None => report.insert(Report::new(link)?),
         };
         for (number, subject) in subjects.iter().enumerate() {
             if subject.element.is_some() || subject.memory.guard.is_some() {
-                scans.queue(link, self.links.graphics.as_ref(), subject, report, number)?;
+                scans.queue(link, self.links.graphics.as_ref(), subject, &report.memory, number)?;
             }
         }
-        let mut notes = vec![[0u32; 4]; subjects.len()];
-        if !notes.is_empty() {
-            let read = link.backend().read_now(report, 0, bytemuck::cast_slice_mut(&mut notes));
-            read.map_err(|error| link.timeline.blame(error))?;
-        }
-        link.timeline.finish()?;
-        if notes.iter().any(|notes| *notes != [0; 4]) {
-            link.zero(report, 0, notes.len() * REPORT_BYTES)?;
-        }
-        Ok(notes.into_iter().map(Finding::read).collect())
+        report.take(link, subjects.len())
     }
 
     fn describe(&self, access: &Access, subject: &Subject, finding: &Finding) -> Option<String> {

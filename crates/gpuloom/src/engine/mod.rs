@@ -12,6 +12,7 @@ mod devices;
 mod executor;
 #[cfg(test)]
 mod faulty;
+mod findings;
 mod foreign;
 mod guards;
 mod handover;
