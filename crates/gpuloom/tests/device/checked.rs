@@ -104,6 +104,33 @@ fn oclgrind_finds_bad_reads_and_races_at_their_lines() {
 }
 
 #[test]
+fn oclgrind_takes_large_arrays_and_several_threads() {
+    if std::env::var_os("GPULOOM_PACK").is_some() {
+        return;
+    }
+    let simulate = |count: usize, rounds: usize| {
+        let options = WorkspaceOptions { device: Some("oclgrind".into()), ..<_>::default() };
+        let mut ws = Workspace::with(options).unwrap();
+        ws.load("kernel void mark(global uint *x) { x[0] = 7; }").unwrap();
+        let mut expected: Vec<_> = (0..count as u32).collect();
+        for round in 0..rounds {
+            expected[0] = round as u32;
+            ws.set("x", &expected).unwrap();
+            assert!(contents::<u32>(&mut ws, "x") == expected);
+        }
+        ws.launch("mark", 1, args![]).unwrap();
+        expected[0] = 7;
+        assert!(contents::<u32>(&mut ws, "x") == expected);
+    };
+    std::thread::scope(|scope| {
+        // An array of 12 MiB travels in pieces, which threads share out.
+        for (count, rounds) in [(3 << 20, 4), (10, 500), (10, 500)] {
+            scope.spawn(move || simulate(count, rounds));
+        }
+    });
+}
+
+#[test]
 fn a_trace_counts_the_passes_of_a_replayed_loop() {
     let mut ws = crate::workspace(KERNELS);
     ws.set("x", &[0f32; 100]).unwrap();

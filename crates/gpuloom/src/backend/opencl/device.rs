@@ -1,5 +1,6 @@
 //! Finds the devices of every platform.
 
+use super::oclgrind;
 use super::status::{Owned, Status};
 use crate::error::{Error, Result};
 use cl3::device as cl;
@@ -151,6 +152,10 @@ impl Device {
         self.platform == "Oclgrind"
     }
 
+    pub(super) fn turn(&self) -> oclgrind::Turn {
+        oclgrind::turn_if(self.is_oclgrind())
+    }
+
     pub(super) fn id(&self) -> cl_device_id {
         self.id as cl_device_id
     }
@@ -166,8 +171,7 @@ impl Device {
             return Ok(context.clone());
         }
         let create = || self.create_context(&[]);
-        let made =
-            if self.is_oclgrind() { super::oclgrind::with_settings(create) } else { create() };
+        let made = if self.is_oclgrind() { oclgrind::with_settings(create) } else { create() };
         Ok(context.insert(made?).clone())
     }
 

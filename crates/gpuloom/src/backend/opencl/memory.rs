@@ -45,6 +45,7 @@ pub struct Mapping<M: Deref<Target = Memory>> {
 impl<M: Deref<Target = Memory>> Mapping<M> {
     /// Waits for the queue.
     pub fn new(on: &Arc<Owned>, memory: M, range: Range<usize>, flags: u64) -> Result<Self> {
+        let _turn = on.turn();
         let (buffer, mut address, len) = (memory.handle as cl_mem, null_mut(), range.len());
         // SAFETY: the driver checks the range.
         super::queue::forget(unsafe {
@@ -83,6 +84,7 @@ impl<M: Deref<Target = Memory>> DerefMut for Mapping<M> {
 
 impl<M: Deref<Target = Memory>> Drop for Mapping<M> {
     fn drop(&mut self) {
+        let _turn = self.queue.turn();
         let (buffer, address) = (self.memory.handle as cl_mem, self.address as *mut _);
         // SAFETY: the address is the one that mapping this buffer gave.
         let _ = super::queue::forget(unsafe {

@@ -3,7 +3,7 @@
 use super::device::{Device, unregistered_platform};
 use crate::error::{Error, Result};
 use libloading::Library;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, ReentrantMutex, ReentrantMutexGuard};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::LazyLock;
 use tempfile::NamedTempFile;
@@ -19,6 +19,7 @@ static DEVICE: LazyLock<Option<Device>> = LazyLock::new(|| {
     Some(Device::new(id, "Oclgrind"))
 });
 static LOG: Mutex<Log> = Mutex::new(Log { file: None, read: 0 });
+static CALLS: ReentrantMutex<()> = ReentrantMutex::new(());
 
 fn load(name: &str) -> Option<Library> {
     // SAFETY: loading a driver is what the loader does too.
@@ -42,12 +43,23 @@ pub fn device() -> Result<&'static Device> {
     })
 }
 
+/// Held around calls into the simulator, which guards none of its state against threads.
+pub(super) type Turn = Option<ReentrantMutexGuard<'static, ()>>;
+
+pub(super) fn turn_if(is_simulated: bool) -> Turn {
+    is_simulated.then(|| CALLS.lock())
+}
+
+pub(super) fn is_in_turn() -> bool {
+    CALLS.is_owned_by_current_thread()
+}
+
 pub struct Log {
     file: Option<std::fs::File>,
     read: u64,
 }
 
-/// Whoever holds it has the simulator to themselves.
+/// Whoever holds it is the only one to launch kernels in the simulator.
 pub fn log() -> MutexGuard<'static, Log> {
     LOG.lock()
 }

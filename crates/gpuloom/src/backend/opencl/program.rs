@@ -28,13 +28,14 @@ impl Program {
     ) -> Result<Result<Self, String>> {
         // An empty text would be taken for one that ends in a null byte.
         let source = if source.is_empty() { "\n" } else { source };
-        let raw = program::create_program_with_source(device.context()?.raw, &[source]);
+        let (context, _turn) = (device.context()?, device.turn());
+        let raw = program::create_program_with_source(context.raw, &[source]);
         Program::build(device, raw.during("create a program")?, flags)
     }
 
     /// `None` if the driver doesn't accept the binary.
     pub fn from_binary(device: &'static Device, binary: &[u8], flags: &str) -> Option<Self> {
-        let context = device.context().ok()?;
+        let (context, _turn) = (device.context().ok()?, device.turn());
         // SAFETY: the device belongs to the context.
         let raw =
             unsafe { program::create_program_with_binary(context.raw, &[device.id()], &[binary]) };
@@ -68,6 +69,7 @@ impl Program {
 
     /// What [`Program::from_binary`] takes. On NVIDIA's devices it is PTX.
     pub fn binary(&self) -> Option<Vec<u8>> {
+        let _turn = self.object.turn();
         match program::get_program_info(self.object.raw, program::CL_PROGRAM_BINARIES) {
             Ok(InfoType::VecVecUchar(mut binaries)) => binaries.pop().filter(|b| !b.is_empty()),
             _ => None,
@@ -87,6 +89,7 @@ impl Program {
     }
 
     pub fn kernel(&self, signature: &Signature) -> Result<Code> {
+        let _turn = self.object.turn();
         let (device, object) = (self.device, self.create_kernel(&signature.name)?);
         let params: u32 = number(kernel::get_kernel_data(object.raw, kernel::CL_KERNEL_NUM_ARGS));
         if params as usize != signature.params.len() {

@@ -51,7 +51,7 @@ impl Queue {
     }
 
     fn with(device: &'static Device, properties: u64) -> Result<Queue> {
-        let context = device.context()?;
+        let (context, _turn) = (device.context()?, device.turn());
         // SAFETY: the device belongs to the context, and the queue is new.
         let queue = unsafe {
             let raw = cl::create_command_queue(context.raw, device.id(), properties);
@@ -71,6 +71,7 @@ impl Queue {
 
     /// Runs one work-item of a kernel whose only parameter is `output`, which starts as zeros.
     pub fn run_once(&self, program: &Program, name: &str, output: &mut [u8]) -> Result<()> {
+        let _turn = self.queue.turn();
         let kernel = program.create_kernel(name)?;
         let memory = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, output.len());
         let memory = memory.during("allocate memory")?;
@@ -145,6 +146,7 @@ impl Queue {
     }
 
     fn mark(&self) -> Result<Marker> {
+        let _turn = self.queue.turn();
         // SAFETY: there is no wait list, and the event is new.
         let event = unsafe {
             let raw = cl::enqueue_marker_with_wait_list(self.queue.raw, 0, null());
@@ -244,6 +246,7 @@ impl Backend for Queue {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Memory>> {
+        let _turn = self.queue.turn();
         let created = memory::create_buffer(&self.context, mem::CL_MEM_READ_WRITE, bytes);
         // From the fill, this status would mean that a kernel has faulted.
         if matches!(created, Err(code::CL_OUT_OF_RESOURCES)) {
@@ -262,10 +265,12 @@ impl Backend for Queue {
     }
 
     fn allocate_image(&self, format: &ImageFormat) -> Result<Memory> {
+        let _turn = self.queue.turn();
         Image::create(&self.context, format, !self.device.is_cpu)
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Storage> {
+        let _turn = self.queue.turn();
         let memory = memory::create_buffer(&self.context, mem::CL_MEM_ALLOC_HOST_PTR, bytes);
         let memory = Box::new(memory.during("allocate pinned memory")?);
         Ok(Box::new(Mapping::new(
@@ -277,10 +282,12 @@ impl Backend for Queue {
     }
 
     fn window(&self, whole: &Memory, offset: usize) -> Result<Memory> {
+        let _turn = self.queue.turn();
         memory::create_window(whole, offset, whole.bytes - offset).during("allocate memory")
     }
 
     unsafe fn lend(&self, start: *mut u8, bytes: usize, may_write: bool) -> Result<Memory> {
+        let _turn = self.queue.turn();
         let access = if may_write { mem::CL_MEM_READ_WRITE } else { mem::CL_MEM_READ_ONLY };
         // SAFETY: the caller keeps the memory valid, and the buffer is new.
         unsafe {
@@ -301,6 +308,7 @@ impl Backend for Queue {
     }
 
     unsafe fn write(&self, target: &Memory, offset: usize, source: &[u8]) -> Result<()> {
+        let _turn = self.queue.turn();
         let (buffer, start) = (target.handle as cl_mem, source.as_ptr().cast());
         // SAFETY: the caller keeps `source` valid.
         forget(unsafe {
@@ -319,6 +327,7 @@ impl Backend for Queue {
     }
 
     unsafe fn read(&self, source: &Memory, offset: usize, target: &mut [u8]) -> Result<()> {
+        let _turn = self.queue.turn();
         let (buffer, start) = (source.handle as cl_mem, target.as_mut_ptr().cast());
         // SAFETY: the caller keeps `target` valid.
         forget(unsafe {
@@ -348,6 +357,7 @@ impl Backend for Queue {
     }
 
     fn submit(&self, commands: &[Command], memories: &dyn Memories, _recurs: bool) -> Result<()> {
+        let _turn = self.queue.turn();
         // The planner counts on every fill and move, even after a launch that was refused.
         let mut result = Ok(());
         for command in commands {
@@ -373,6 +383,7 @@ impl Backend for Queue {
         command: &Command,
         memories: &dyn Memories,
     ) -> Result<[Box<dyn Fence>; 2]> {
+        let _turn = self.queue.turn();
         let timed = self.side_queue()?;
         timed.wait_for(&*self.fence()?)?;
         let start = timed.mark()?;
@@ -384,6 +395,7 @@ impl Backend for Queue {
     }
 
     fn wait_for(&self, fence: &dyn Fence) -> Result<bool> {
+        let _turn = self.queue.turn();
         let marker =
             own_fence::<Marker>(fence).filter(|marker| std::ptr::eq(marker.device, self.device));
         let Some(Marker { event, .. }) = marker else { return Ok(false) };
@@ -429,12 +441,14 @@ impl Backend for Queue {
     }
 
     fn fence(&self) -> Result<Box<dyn Fence>> {
+        let _turn = self.queue.turn();
         let marker = self.mark()?;
         cl::flush(self.queue.raw).during("start queued work")?;
         Ok(Box::new(marker))
     }
 
     fn finish(&self) -> Result<()> {
+        let _turn = self.queue.turn();
         // Mesa 22 waits only for work that has not been flushed yet.
         let _last = (self.device.platform == "rusticl").then(|| self.mark()).transpose()?;
         cl::finish(self.queue.raw).during("finish queued work")
@@ -469,6 +483,7 @@ impl Fence for Marker {
     }
 
     fn is_passed(&self) -> Result<bool, Error> {
+        let _turn = self.event.turn();
         let status =
             event::get_event_data(self.event.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
         match number(Ok(status.during("finish queued work")?)) {
@@ -478,6 +493,7 @@ impl Fence for Marker {
     }
 
     fn wait(&self) -> Result<()> {
+        let _turn = self.event.turn();
         event::wait_for_events(&[self.event.raw]).during("finish queued work")
     }
 }

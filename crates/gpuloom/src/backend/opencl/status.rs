@@ -1,5 +1,6 @@
 //! Driver objects that release themselves, and status codes in words.
 
+use super::oclgrind::{self, Turn};
 use crate::error::{Error, Result};
 use cl3::error_codes as code;
 use std::ffi::c_void;
@@ -10,10 +11,12 @@ pub type Release = unsafe fn(*mut c_void) -> Result<(), i32>;
 pub struct Owned {
     pub raw: *mut c_void,
     release: Release,
+    /// It was made in a turn of Oclgrind's.
+    is_simulated: bool,
 }
 
 // SAFETY: every OpenCL call is thread-safe, except setting a kernel's arguments, for which the
-// kernel is locked.
+// kernel is locked, and Oclgrind's, which take turns.
 unsafe impl Send for Owned {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Owned {}
@@ -22,12 +25,17 @@ impl Owned {
     /// # Safety
     /// The caller hands over a reference to `raw`, and `release` is the function for its type.
     pub unsafe fn new(raw: *mut c_void, release: Release) -> Owned {
-        Owned { raw, release }
+        Owned { raw, release, is_simulated: oclgrind::is_in_turn() }
+    }
+
+    pub(super) fn turn(&self) -> Turn {
+        oclgrind::turn_if(self.is_simulated)
     }
 }
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        let _turn = self.turn();
         // SAFETY: this is the reference that `new` was given. The driver keeps the object for as
         // long as queued commands use it.
         let _ = unsafe { (self.release)(self.raw) };
