@@ -89,15 +89,22 @@ impl Toolchain {
         Ok(Program(Arc::new(Built { source, unit, kernels, toolchain: self.clone() })))
     }
 
+    fn own_flags(&self) -> &'static str {
+        match self.device {
+            // Its optimiser turns rotations and the like into instructions that it can't run.
+            device if device.is_oclgrind() => " -cl-opt-disable",
+            device if device.is_nvidia() && self.keeps_lines => " -nv-line-info",
+            _ => "",
+        }
+    }
+
     /// Tries the forms of the source in turn; faults are reported from the plain one.
     fn compile_some_form(&self, source: &Expanded) -> Result<(Unit, Compiled)> {
         let attempt = |text: String| -> Result<_> {
             let is_mapped =
                 self.keeps_lines && text.lines().count() == source.text().lines().count();
             let origins = if is_mapped { source.line_origins() } else { Vec::new() };
-            let lines =
-                if self.keeps_lines && self.device.is_nvidia() { " -nv-line-info" } else { "" };
-            let unit = Unit { text, flags: source.flags.clone() + lines, origins };
+            let unit = Unit { text, flags: source.flags.clone() + self.own_flags(), origins };
             Ok(self.compile(&unit)?.map(|compiled| (unit, compiled)))
         };
         if let Some(Ok(built)) = source.numbered().map(attempt).transpose()? {

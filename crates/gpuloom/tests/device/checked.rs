@@ -104,6 +104,21 @@ fn oclgrind_finds_bad_reads_and_races_at_their_lines() {
 }
 
 #[test]
+fn oclgrind_runs_what_an_optimiser_would_make_one_instruction_of() {
+    if std::env::var_os("GPULOOM_PACK").is_some() {
+        return;
+    }
+    let source = "inline uint turn(uint u) { return u << 7 | u >> 25; }
+        kernel void idioms(int i, uint u, global uint *y) {
+            y[0] = turn(u), y[1] = i < 0 ? -i : i, y[2] = u > 5 ? u - 5 : 0;
+        }";
+    let options = TaskOptions { device: Some("oclgrind"), ..<_>::default() };
+    let (task, u) = (ParallelTask::with(source, options).unwrap(), 0xdead_beef_u32);
+    let found: Vec<u32> = task.execute(1, args![-3, u, OutputBuffer::new(3)]).unwrap();
+    assert_eq!(found, [u.rotate_left(7), 3, u - 5]);
+}
+
+#[test]
 fn oclgrind_takes_large_arrays_and_several_threads() {
     if std::env::var_os("GPULOOM_PACK").is_some() {
         return;
