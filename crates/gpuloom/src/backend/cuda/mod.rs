@@ -3,6 +3,7 @@
 
 mod device;
 mod graph;
+mod in_use;
 mod memory;
 mod operation;
 mod program;

@@ -9,6 +9,14 @@ use crate::source::Signature;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*, CUjit_option::*};
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+static LOADS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many modules the process has loaded so far.
+pub(super) fn loads() -> usize {
+    LOADS.load(Relaxed)
+}
 
 pub(super) struct Function {
     pub handle: Handle<sys::CUfunction>,
@@ -67,6 +75,7 @@ fn load_module(device: &'static Device, text: String) -> Result<Arc<Module>, Str
         let first = log.lines().next().unwrap_or_default();
         return Err(format!("CUDA doesn't load its PTX ({}: {first})", describe(status)));
     }
+    LOADS.fetch_add(1, Relaxed);
     Ok(Arc::new(Module(device, Handle(module))))
 }
 

@@ -6,15 +6,15 @@
 
 use super::device::Device;
 use super::graph::Graphs;
+use super::in_use::InUse;
 use super::operation::{self, Operation};
-use super::program::Function;
+use super::program::{Function, loads};
 use super::status::{Handle, Status, made};
 use crate::backend::Memories;
 use crate::error::{Error, Result};
 use crate::plan::Command;
 use cudarc::driver::sys;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
@@ -36,8 +36,7 @@ struct State {
     /// Another library may count on every launch being on the stream already.
     is_exposed: bool,
     graphs: Graphs,
-    /// What may still be running, by address; a module must outlive its launches.
-    in_use: FxHashMap<usize, Arc<Function>>,
+    in_use: InUse<Function>,
     /// Sends held launches once the caller pauses. Started by the first burst.
     timer: Option<Thread>,
     /// What went wrong on the timer's thread, for the next call to report.
@@ -120,7 +119,7 @@ impl Stream {
         let (sent, finished): (_, SmallVec<_, 8>) = {
             let state = &mut *self.state.lock();
             state.burst = Burst::default();
-            (self.send_held(state, true), state.in_use.drain().collect())
+            (self.send_held(state, true), state.in_use.release(loads()).collect())
         };
         let waited = self.device.enter().and_then(|_entered| synchronize(self.handle.0));
         drop(finished);
@@ -135,9 +134,11 @@ impl Stream {
         }
         let (_entered, context, stream) =
             (self.device.enter()?, self.device.context()?, self.handle.0);
-        for function in held.iter().filter_map(Operation::function) {
-            in_use.entry(Arc::as_ptr(function) as usize).or_insert_with(|| function.clone());
+        // A wait that fails has met a lasting fault, which the next call meets too.
+        if in_use.is_crowded(loads()) && synchronize(stream).is_ok() {
+            in_use.release(loads()).for_each(drop);
         }
+        held.iter().filter_map(Operation::function).for_each(|function| in_use.keep(function));
         let tries_graph = may_recur && !held.iter().any(Operation::prints);
         let replayed = match tries_graph {
             // SAFETY: the stream's context is current.
