@@ -1,22 +1,26 @@
 //! Checked mode: runs each pass alone, and then looks at all that it may have written.
 
-use super::findings::{Finding, Report};
 use super::link::{Link, Links};
-use super::scans::{Scans, Subject, record_of};
+use super::scans::{Finding, REPORT_BYTES, Scans, Subject, record_of};
 use super::store::Store;
 use crate::backend::gl::Texture;
 use crate::backend::opencl::oclgrind;
-use crate::backend::{Guard, Memories};
+use crate::backend::{Guard, Memories, Memory};
 use crate::data::Scalar;
 use crate::error::{Error, Faults, Result};
 use crate::plan::{Access, Command, Driver, Kernel, Place, Resources};
 use crate::source::ParamKind;
+use std::sync::Arc;
+
+/// More than any driver lets a pass have.
+const MOST_RESOURCES: usize = 4096;
 
 /// A link's own means of checking.
 #[derive(Default)]
 pub(super) struct Checker {
     scans: Scans,
-    report: Option<Report>,
+    /// Zeros, between passes.
+    report: Option<Arc<Memory>>,
 }
 
 pub(super) struct Checked<'a> {
@@ -104,14 +108,28 @@ impl Checked<'_> {
         let Checker { scans, report } = &mut *link.checker.lock();
         let report = match report {
             Some(report) => report,
-            None => report.insert(Report::new(link)?),
+            None => {
+                let new =
+                    link.allocate(MOST_RESOURCES * REPORT_BYTES, &|| "checked mode".into())?;
+                link.zero(&new, 0, MOST_RESOURCES * REPORT_BYTES)?;
+                report.insert(new)
+            }
         };
         for (number, subject) in subjects.iter().enumerate() {
             if subject.element.is_some() || subject.memory.guard.is_some() {
-                scans.queue(link, self.links.graphics.as_ref(), subject, &report.memory, number)?;
+                scans.queue(link, self.links.graphics.as_ref(), subject, report, number)?;
             }
         }
-        report.take(link, subjects.len())
+        let mut notes = vec![[0u32; 4]; subjects.len()];
+        if !notes.is_empty() {
+            let read = link.backend().read_now(report, 0, bytemuck::cast_slice_mut(&mut notes));
+            read.map_err(|error| link.timeline.blame(error))?;
+        }
+        link.timeline.finish()?;
+        if notes.iter().any(|notes| *notes != [0; 4]) {
+            link.zero(report, 0, notes.len() * REPORT_BYTES)?;
+        }
+        Ok(notes.into_iter().map(Finding::read).collect())
     }
 
     fn describe(&self, access: &Access, subject: &Subject, finding: &Finding) -> Option<String> {

@@ -12,7 +12,6 @@ mod devices;
 mod executor;
 #[cfg(test)]
 mod faulty;
-mod findings;
 mod foreign;
 mod guards;
 mod handover;

@@ -11,6 +11,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 const GROUP_ITEMS: usize = 64;
+/// Of what one scan reports.
+pub(super) const REPORT_BYTES: usize = 16;
 
 /// What to look through.
 pub(super) struct Subject<'a> {
@@ -19,6 +21,21 @@ pub(super) struct Subject<'a> {
     /// Of a buffer's elements; `None` if no NaN is looked for. A texture's is `float`.
     pub element: Option<DType>,
     pub is_texture: bool,
+}
+
+/// The first place of each kind: bytes into a zone, and a number of records.
+#[derive(Default)]
+pub(super) struct Finding {
+    pub before: Option<usize>,
+    pub after: Option<usize>,
+    pub nan: Option<usize>,
+}
+
+impl Finding {
+    pub fn read([before, after, nan, _]: [u32; 4]) -> Finding {
+        let place = |note: u32| (note != 0).then_some(!note as usize);
+        Finding { before: place(before), after: place(after), nan: place(nan) }
+    }
 }
 
 /// Built once for each kind of element.
