@@ -76,10 +76,14 @@ fn nan_is_found_in_any_type_and_only_in_floats_that_were_written() {
     assert_eq!(contents::<f32>(&mut ws, "y"), [1.0, 0.0]);
 }
 
+/// A GPU machine needs no simulator.
+fn may_lack_oclgrind() -> bool {
+    std::env::var_os("GPULOOM_PACK").is_some()
+}
+
 #[test]
 fn oclgrind_finds_bad_reads_and_races_at_their_lines() {
-    // A GPU machine needs no simulator.
-    if std::env::var_os("GPULOOM_PACK").is_some() {
+    if may_lack_oclgrind() {
         return;
     }
     let source = "kernel void shift(global const float *x, global float *y, int by, int to) {
@@ -105,7 +109,7 @@ fn oclgrind_finds_bad_reads_and_races_at_their_lines() {
 
 #[test]
 fn oclgrind_runs_what_an_optimiser_would_make_one_instruction_of() {
-    if std::env::var_os("GPULOOM_PACK").is_some() {
+    if may_lack_oclgrind() {
         return;
     }
     let source = "inline uint turn(uint u) { return u << 7 | u >> 25; }
@@ -120,7 +124,7 @@ fn oclgrind_runs_what_an_optimiser_would_make_one_instruction_of() {
 
 #[test]
 fn oclgrind_takes_large_arrays_and_several_threads() {
-    if std::env::var_os("GPULOOM_PACK").is_some() {
+    if may_lack_oclgrind() {
         return;
     }
     let simulate = |count: usize, rounds: usize| {
